@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}:,]')
+_STRING_OR_MARK = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}:,]')
 
 
 def split_meta(meta: str) -> Mapping[str, bytes | msgspec.Raw]:
