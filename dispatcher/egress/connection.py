@@ -201,7 +201,7 @@ class Connection(asyncio.Protocol):
         else:
             waiter.set_result(reply)
         if keep:
-            self._deadline = monotonic() + IDLE_LIMIT
+            self._end_by(monotonic() + IDLE_LIMIT)
             self._on_idle(self)
         else:
             self.close()

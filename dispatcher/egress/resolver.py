@@ -1,6 +1,7 @@
 """Names to addresses, asked anew for every burst of attempts, whatever the TTL."""
 
 import asyncio
+import socket
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterable
 from itertools import chain, zip_longest
@@ -14,7 +15,7 @@ from pycares import QUERY_TYPE_A, QUERY_TYPE_AAAA, QUERY_TYPE_NS, AAAARecordData
 from dispatcher.config import Nameserver
 from dispatcher.egress.channels import LOOKUP_LIMIT, Channels, Question
 from dispatcher.egress.hosts import listed_addresses
-from dispatcher.egress.replies import stopping
+from dispatcher.egress.replies import own_fault, stopping
 from dispatcher.egress.request import Target
 from dispatcher.errors import Unavailable
 
@@ -83,10 +84,7 @@ class Resolver:
             if _outcome(lookup) is None:
                 await _wait(control, deadline)
                 if not (control.done() and not control.cancelled() and control.result()):
-                    raise Unavailable(
-                        "the DNS resolver does not answer",
-                        hint="Check network.nameservers, or /etc/resolv.conf if that is empty.",
-                    )
+                    raise _why_no_reply()
                 await _wait(lookup, deadline)
         answer = _outcome(lookup)
         if (answer is None or answer.expires <= began) and monotonic() < deadline:
@@ -160,6 +158,18 @@ class Resolver:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._channels.close()
+
+
+def _why_no_reply() -> Unavailable:
+    try:
+        socket.socket(type=socket.SOCK_DGRAM).close()  # c-ares does not say when this fails
+    except OSError as error:
+        if fault := own_fault(error):
+            return fault
+    return Unavailable(
+        "the DNS resolver does not answer",
+        hint="Check network.nameservers, or /etc/resolv.conf if that is empty.",
+    )
 
 
 async def _wait(future: asyncio.Future[Any], until: float) -> None:
