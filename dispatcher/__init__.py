@@ -1,1 +1,5 @@
-"""Signed webhooks from a SQLite outbox table."""
+"""Signed webhooks from a SQLite outbox table. An app needs ``publish`` at the most."""
+
+from dispatcher.outbox.publish import publish
+
+__all__ = ["publish"]

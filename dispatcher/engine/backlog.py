@@ -1,0 +1,138 @@
+"""Background work on the queue, each piece in batches: schedules, retries, replays, deletions."""
+
+from collections.abc import Callable
+
+from dispatcher.engine.chore import AGAIN
+from dispatcher.engine.directory import Directory
+from dispatcher.engine.intake import Intake
+from dispatcher.engine.lane import Lane
+from dispatcher.engine.matching import Fields
+from dispatcher.engine.recorder import Recorder
+from dispatcher.engine.scheduler import Scheduler
+from dispatcher.engine.timeline import Timeline
+from dispatcher.model import REPLAYING, Event
+from dispatcher.outbox.rules import OPERATOR_WORKSPACE
+from dispatcher.store import endpoints, events, queue, replays, workspaces
+from dispatcher.store.replays import Candidate
+from dispatcher.store.sql import Db, last_id
+from dispatcher.store.store import Store
+
+_BATCH = 512
+_REPLAY_BATCH = 128
+_CLOCK_CHECK = 5000  # deliver_at is wall time, which can jump while a timer runs
+_INTAKE_CHECK = 20
+UNDECIDED = -1  # a standing's retry_through, until the attempts before the request are stored
+
+
+class Backlog:
+    def __init__(
+        self,
+        store: Store,
+        directory: Directory,
+        timeline: Timeline,
+        scheduler: Scheduler,
+        recorder: Recorder,
+        intake: Intake,
+        on_scheduled: Callable[[], None],
+    ) -> None:
+        self._store, self._directory, self._timeline = store, directory, timeline
+        self._scheduler, self._recorder, self._intake = scheduler, recorder, intake
+        self._on_scheduled = on_scheduled
+        self.to_bring_forward: dict[Lane, None] = {}
+
+    async def release_scheduled(self) -> int | None:
+        next_at = await self._store.read_latest(queue.next_scheduled)
+        if next_at is None:
+            return None
+        through = wall = self._timeline.clock.wall()
+        if next_at > wall:
+            return min(next_at - wall, _CLOCK_CHECK)
+        if self._intake.behind:  # rows committed before its time come first
+            through = min(wall, self._intake.cursor.created_at or 0)
+            if next_at > through:
+                return _INTAKE_CHECK
+        now = self._timeline.now()
+        for key in await self._store.write(queue.release_scheduled, through, now, _BATCH):
+            if lane := self._directory.lanes.get(key):
+                lane.more = True
+                self._scheduler.offer(lane)
+        return AGAIN
+
+    async def bring_retries_forward(self) -> int | None:
+        if not self.to_bring_forward:
+            return None
+        lane = next(iter(self.to_bring_forward))
+        standing = lane.standing
+        if standing.retry_through == UNDECIDED:
+            await self._recorder.flush()
+            standing.retry_through = await self._store.read_latest(last_id, "attempts")
+            self._recorder.touch(lane)
+        through, now = standing.retry_through, self._timeline.now()
+        moved = await self._store.write(
+            queue.bring_forward, lane.endpoint.key, through, now, _BATCH
+        )
+        del self.to_bring_forward[lane]
+        if moved == _BATCH or standing.retry_through != through:
+            self.to_bring_forward[lane] = None
+        else:
+            standing.retry_through = 0
+            self._recorder.touch(lane)
+        lane.more = True
+        self._scheduler.offer(lane)
+        return AGAIN
+
+    async def search_replays(self) -> int | None:
+        keys = await self._store.read_latest(replays.searching)
+        for key in keys:
+            async with self._directory.changing:
+                if lane := self._directory.lanes.get(key):
+                    now, wall = self._timeline.now(), self._timeline.clock.wall()
+                    scheduled = await self._store.write(_replay_some, lane, now, wall)
+                    lane.more_replays = True
+                    self._scheduler.offer(lane)
+                    if scheduled:
+                        self._on_scheduled()
+        return AGAIN if keys else None
+
+    async def purge(self) -> int | None:
+        """Remove the history of deleted endpoints, and then the events of erased workspaces."""
+        if await self._store.write(endpoints.purge, _BATCH):
+            return AGAIN
+        for tombstone in self._directory.tombstones.values():
+            if (workspace_id := tombstone.purging) is None:
+                continue
+            if not await self._store.write(workspaces.purge, workspace_id, _BATCH // 2):
+                await self._recorder.flush()
+                async with self._directory.changing:
+                    await self._store.write_synced(
+                        workspaces.finish_purge, workspace_id, OPERATOR_WORKSPACE
+                    )
+                    for lane in self._directory.lanes_of(OPERATOR_WORKSPACE):
+                        self._scheduler.reload(lane)
+                await self._store.empty_wal()
+                tombstone.purging = None
+            return AGAIN
+        return None
+
+
+def _replay_some(db: Db, lane: Lane, now: int, wall: int) -> bool:
+    """Queue the next events of a replay, and say whether any of them has a deliver_at."""
+    key = lane.endpoint.key
+    replay = replays.of(db, [key])[key]
+    found = replays.candidates(db, replay, lane.workspace.id, _REPLAY_BATCH)
+    wanted = [(each.key, key, each.deliver_at) for each in found if _matches(db, lane, each)]
+    events.add_deliveries(db, wanted, REPLAYING, now, wall)
+    replay.queued += len(wanted)
+    replay.searching = len(found) == _REPLAY_BATCH
+    if found:
+        replay.at_time, replay.at_event = found[-1].created_at, found[-1].key
+    replays.put(db, replay)
+    return any(deliver_at for _, _, deliver_at in wanted)
+
+
+def _matches(db: Db, lane: Lane, candidate: Candidate) -> bool:
+    if not (candidate.eligible and lane.subscribes(candidate.type)):
+        return False
+    if lane.filter is None or (payload := events.payload(db, candidate.key)) is None:
+        return True
+    return lane.filter.passes(Fields(Event("", "", candidate.type, *payload, 0, 0)))

@@ -1,0 +1,89 @@
+"""Every endpoint's lane, by number, by id and by workspace."""
+
+import asyncio
+
+from dispatcher.config import Config
+from dispatcher.engine.lane import Lane, WindowBudget, Workspace
+from dispatcher.engine.rate import with_limit
+from dispatcher.errors import ConfigError
+from dispatcher.model import Endpoint, Standing
+from dispatcher.outbox.rules import OPERATOR_WORKSPACE
+from dispatcher.store import workspaces
+from dispatcher.store.workspaces import Quotas, Tombstone
+from dispatcher.wire import Profile
+
+
+class Directory:
+    def __init__(self, config: Config, profiles: dict[str, Profile]) -> None:
+        self._config, self._profiles = config, profiles
+        self.budget = WindowBudget()
+        self.lanes: dict[int, Lane] = {}  # oldest first
+        self.by_id: dict[str, Lane] = {}
+        self.workspaces: dict[str, Workspace] = {}
+        self.quotas: dict[str, Quotas] = {}
+        self.tombstones: dict[str, Tombstone] = {}
+        # Held from matching events until they are stored, and by whatever changes who matches.
+        self.changing = asyncio.Lock()
+
+    def add(self, endpoint: Endpoint, standing: Standing) -> Lane:
+        workspace = self.workspaces.get(endpoint.workspace_id)
+        if workspace is None:
+            workspace = self.workspaces[endpoint.workspace_id] = Workspace(endpoint.workspace_id)
+            self.apply_quotas(workspace.id)
+        lane = Lane(workspace, standing, self.budget)
+        self.configure(lane, endpoint)
+        workspace.lanes.append(lane)
+        self.lanes[endpoint.key] = self.by_id[endpoint.id] = lane
+        return lane
+
+    def restore(self, endpoint: Endpoint, standing: Standing) -> None:
+        """Add a stored endpoint, whose profile may have been edited since."""
+        try:
+            if endpoint.profile not in self._profiles:
+                raise ValueError("the config does not define it")
+            for secret in filter(None, (endpoint.secret, endpoint.old_secret)):
+                self._profiles[endpoint.profile].check_secret(secret)
+        except ValueError as error:
+            raise ConfigError(
+                f"endpoint {endpoint.id} cannot use its profile {endpoint.profile}: {error}",
+                hint=f"Put [profiles.{endpoint.profile}] back as it was. "
+                "Move its endpoints to another profile before you change or remove it.",
+            ) from None
+        self.add(endpoint, standing)
+
+    def configure(self, lane: Lane, endpoint: Endpoint) -> None:
+        profile = self._profiles[endpoint.profile]
+        lane.configure(endpoint, profile, self._config.delivery.concurrency)
+
+    def remove(self, lane: Lane) -> None:
+        lane.deleted = True
+        lane.forget_window()
+        del self.lanes[lane.endpoint.key], self.by_id[lane.endpoint.id]
+        lane.workspace.lanes.remove(lane)
+        if not lane.workspace.lanes:
+            del self.workspaces[lane.workspace.id]
+
+    def lanes_of(self, workspace_id: str) -> list[Lane]:
+        workspace = self.workspaces.get(workspace_id)
+        return workspace.lanes if workspace else []
+
+    def endpoint_limit(self, workspace_id: str) -> int:
+        own = self.quotas.get(workspace_id)
+        if own is None or own.endpoint_limit is None:
+            return self._config.limits.endpoints_per_workspace
+        return own.endpoint_limit
+
+    def deliveries_per_minute(self, workspace_id: str) -> int | None:
+        own = self.quotas.get(workspace_id)
+        if own is not None and own.deliveries_per_minute is not None:
+            return own.deliveries_per_minute
+        # The default is the customers' plan, and must not hold back the operator's alerts.
+        is_customer = workspace_id != OPERATOR_WORKSPACE
+        return self._config.limits.deliveries_per_minute if is_customer else None
+
+    def apply_quotas(self, workspace_id: str) -> None:
+        if workspace := self.workspaces.get(workspace_id):
+            workspace.rate = with_limit(workspace.rate, self.deliveries_per_minute(workspace_id))
+
+    def tombstone(self, workspace_id: str) -> Tombstone | None:
+        return self.tombstones.get(workspaces.digest(workspace_id)) if self.tombstones else None

@@ -1,0 +1,189 @@
+"""Reading the outbox into the store, and keeping the cursor true."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+import structlog
+
+from dispatcher.config import Config
+from dispatcher.engine import cursor
+from dispatcher.engine.cursor import Agreement, anchor_of
+from dispatcher.engine.directory import Directory
+from dispatcher.engine.fanout import Fanout
+from dispatcher.engine.health import Health
+from dispatcher.engine.stats import Stats
+from dispatcher.engine.timeline import Timeline
+from dispatcher.errors import Unavailable
+from dispatcher.model import BEFORE_ANY_ROW, Anchor, Row
+from dispatcher.outbox.rules import OPERATOR_WORKSPACE
+from dispatcher.outbox.tail import Tail
+from dispatcher.store import endpoints, sessions, trail
+from dispatcher.store.sql import Db
+from dispatcher.store.store import Store
+
+log = structlog.get_logger()
+
+PAUSED_BY_RESTORE = (
+    "The app's database was restored to a time before this endpoint was created. "
+    "Check that the workspace is still the same customer's, then resume it."
+)
+_SECONDS_AFTER_FAULT, _SECONDS_AFTER_MISMATCH = 0.25, 3.0
+
+
+class Intake:
+    def __init__(
+        self,
+        config: Config,
+        tail: Tail,
+        store: Store,
+        directory: Directory,
+        fanout: Fanout,
+        timeline: Timeline,
+        health: Health,
+        stats: Stats,
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._config, self._tail, self._store, self._directory = config, tail, store, directory
+        self._fanout, self._timeline, self._health, self._stats = fanout, timeline, health, stats
+        self._on_progress = on_progress
+        self.cursor = self.synced = BEFORE_ANY_ROW  # synced: what a power cut cannot take back
+        self.newest_seq = 0
+        self.behind = True
+        self.halt: Unavailable | None = None
+        self.mismatched = False
+        self.looked_at = time.monotonic()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                while await self.run_once():
+                    pass
+                self._health.clear("outbox")
+                while not await self._tail.wait():
+                    self.looked_at = time.monotonic()
+            except Unavailable as fault:
+                self.behind = False  # what is scheduled must not wait for an outbox that is gone
+                self._health.report("outbox", fault)
+                mismatch = fault.code == cursor.MISMATCH
+                await asyncio.sleep(_SECONDS_AFTER_MISMATCH if mismatch else _SECONDS_AFTER_FAULT)
+
+    async def run_once(self) -> bool:
+        """Take in one page of rows, and say whether there may be more."""
+        async with self._directory.changing:
+            self.looked_at = time.monotonic()
+            if self.halt is not None:
+                raise self.halt
+            page = await self._tail.read(self.cursor.seq)
+            self.newest_seq, rows = page.newest_seq, page.rows
+            unchanged = not self.cursor.seq or page.token_at_seq == self.cursor.identity.encode()
+            if not unchanged and await self._realign(rows[0] if rows else None):
+                return True
+            self.mismatched = False
+            if rows:
+                self._require_disk_space()
+                self._report_vanished(rows)
+            while rows:
+                count = self._fanout.how_many_fit(rows)
+                await self._take(rows[:count])
+                rows = rows[count:]
+            self.behind = self.newest_seq > self.cursor.seq
+            return self.behind
+
+    async def sync(self) -> None:
+        anchor = self.cursor
+        await self._timeline.save()
+        self.synced = anchor if anchor.seq <= self.cursor.seq else self.synced
+
+    async def move_cursor(self, row: Anchor, *, lower_starts: bool, pause_from: int | None) -> None:
+        """Go on after this row. The caller holds ``directory.changing``."""
+        lanes = list(self._directory.lanes.values())
+        doubtful = [
+            lane
+            for lane in lanes
+            if pause_from is not None
+            and lane.endpoint.after_seq >= pause_from
+            and lane.standing.status == "active"
+            and lane.workspace.id != OPERATOR_WORKSPACE
+        ]
+        for lane in doubtful:
+            lane.standing.status, lane.standing.reason = "paused", PAUSED_BY_RESTORE
+            lane.forget_window()
+            log.warning("endpoint paused after a restore", endpoint=lane.endpoint.id)
+        standings = [lane.standing for lane in lanes] if pause_from is not None else []
+        now = self._timeline.now()
+
+        def write(db: Db) -> None:
+            trail.move_cursor(db, row, now)
+            endpoints.save_standings(db, standings)
+            if lower_starts:
+                endpoints.lower_starts(db, row.seq)
+            if pause_from is not None:
+                sessions.revoke_all(db)
+
+        await self._store.write_synced(write)
+        self.cursor = self.synced = row
+        self.mismatched = False
+        if lower_starts:
+            for lane in lanes:
+                if lane.endpoint.after_seq > row.seq:
+                    lane.endpoint = msgspec.structs.replace(lane.endpoint, after_seq=row.seq)
+            for tombstone in self._directory.tombstones.values():
+                tombstone.after_seq = min(tombstone.after_seq, row.seq)
+
+    async def _take(self, rows: list[Row]) -> None:
+        anchors = [anchor_of(row) for row in rows]
+        await self._fanout.take(
+            rows, partial(trail.extend, anchors=anchors, now=self._timeline.now())
+        )
+        self.cursor = anchors[-1]
+        self._health.clear("outbox")
+        self._on_progress()
+
+    async def _realign(self, following: Row | None) -> bool:
+        try:
+            agreement: Agreement | None = await cursor.find_agreement(
+                self._tail, self._store, self.cursor, following, self.mismatched
+            )
+        except Unavailable as fault:
+            self.mismatched |= fault.code == cursor.MISMATCH
+            raise
+        if agreement is None:
+            return False
+        lost_rows = agreement.read_as != self.cursor.seq
+        log.warning(
+            "the outbox was restored" if lost_rows else "the outbox was renumbered",
+            was_at=self.cursor.seq,
+            goes_on_after=agreement.row.seq,
+        )
+        pause_from = agreement.read_as if lost_rows else None
+        await self.move_cursor(agreement.row, lower_starts=True, pause_from=pause_from)
+        return True
+
+    def _report_vanished(self, rows: list[Row]) -> None:
+        first, last = anchor_of(rows[0]).seq, anchor_of(rows[-1]).seq
+        after = self.cursor.seq or first - 1
+        if missing := last - after - len(rows):
+            self._stats.vanished_rows += missing
+            log.error(
+                "outbox rows were deleted before they were read",
+                count=missing,
+                after_seq=after,
+                before_seq=last,
+                hint="Delete only up to the seq that /healthz reports.",
+            )
+
+    def _require_disk_space(self) -> None:
+        try:
+            free = shutil.disk_usage(self._config.state.directory).free
+        except OSError as error:
+            raise Unavailable(f"cannot reach state.directory: {error.strerror}") from None
+        if free < self._config.limits.free_disk_bytes:
+            raise Unavailable(
+                "the disk is nearly full, so new events wait in the outbox",
+                code="disk_full",
+                hint="Free some space, or lower state.retention or limits.free_disk_bytes.",
+            )

@@ -1,0 +1,1 @@
+"""The table in the app's database. Kept empty so that ``publish`` imports nothing heavy."""

@@ -1,0 +1,1 @@
+"""``state.db``. Its SQL lives here, in plain functions that take the connection first."""

@@ -1,0 +1,113 @@
+"""Storing events, with a delivery for each endpoint that gets them."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from dispatcher.model import QUEUED, SCHEDULED, Event, Row
+from dispatcher.store.sql import Db, as_json, insert_many, one
+
+_EVENTS = (
+    "events (workspace_id, id, type, occurred_at, created_at, taken_at, data,"
+    " seq, deliver_at, rejection, skipped, meta)"
+)
+_DELIVERIES = "deliveries (event, endpoint, state, due_at, place, made_at, created_at)"
+
+
+class Arrival(Struct, gc=False):
+    """A row and where it goes. ``add`` fills in the last two fields."""
+
+    row: Row
+    endpoints: Sequence[int] = ()
+    skipped: str | None = None
+    event_key: int = 0
+    first_delivery: int = 0
+
+
+def without_repeats(db: Db, arrivals: Sequence[Arrival]) -> list[Arrival]:
+    """Drop each repeat of an event, and reject a different event that reuses an id."""
+    names = [(each.row.event.id, each.row.event.workspace_id) for each in arrivals]
+    stored = db.execute(
+        """SELECT e.id, e.workspace_id, e.key FROM json_each(?) AS name
+           CROSS JOIN events AS e INDEXED BY events_by_id
+             ON e.id = json_extract(name.value, '$[0]')
+            AND e.workspace_id = json_extract(name.value, '$[1]')
+           WHERE e.rejection IS NULL""",
+        (as_json(names),),
+    ).fetchall()
+    seen: dict[tuple[str, str], Event | int] = {(id, space): key for id, space, key in stored}
+    kept = []
+    for name, arrival in zip(names, arrivals, strict=True):
+        event = arrival.row.event
+        if arrival.row.rejection is None and (earlier := seen.setdefault(name, event)) is not event:
+            if _is_same(db, earlier, event):
+                continue
+            arrival.row.rejection = "id is already used by an event with another type or data"
+            arrival.endpoints, arrival.skipped = (), None
+        kept.append(arrival)
+    return kept
+
+
+def _is_same(db: Db, earlier: Event | int, event: Event) -> bool:
+    if isinstance(earlier, Event):
+        return earlier.type == event.type and earlier.data == event.data
+    query = "SELECT type = ? AND data = ? FROM events WHERE key = ?"
+    return bool(one(db, query, (event.type, event.data, earlier)))
+
+
+def add(db: Db, arrivals: Sequence[Arrival], now: int, wall: int) -> None:
+    values = []
+    for arrival in arrivals:
+        row, event = arrival.row, arrival.row.event
+        values.append(
+            (
+                event.workspace_id,
+                event.id,
+                event.type,
+                event.occurred_at,
+                event.created_at,
+                now,
+                event.data,
+                row.anchor and row.anchor.seq,
+                row.deliver_at,
+                row.rejection,
+                arrival.skipped,
+                event.meta,
+            )
+        )
+    wanted = []
+    for key, arrival in enumerate(arrivals, insert_many(db, _EVENTS, values)):
+        arrival.event_key = key
+        for endpoint in arrival.endpoints:
+            wanted.append((key, endpoint, arrival.row.deliver_at))
+    delivery = add_deliveries(db, wanted, QUEUED, now, wall)
+    for arrival in arrivals:
+        arrival.first_delivery = delivery
+        delivery += len(arrival.endpoints)
+
+
+def add_deliveries(
+    db: Db, wanted: Sequence[tuple[int, int, int | None]], state: int, now: int, wall: int
+) -> int:
+    """Add one for each (event, endpoint, deliver_at), and return the first id."""
+    place = now * 1000
+    values = [
+        (event, endpoint, SCHEDULED, deliver_at, place, now, wall)
+        if deliver_at is not None and deliver_at > wall
+        else (event, endpoint, state, place, place, now, wall)
+        for event, endpoint, deliver_at in wanted
+    ]
+    return insert_many(db, _DELIVERIES, values)
+
+
+def add_test(db: Db, event: Event, endpoint: int, now: int, wall: int) -> int:
+    """Store a test event, and return its delivery. The result belongs in the same transaction."""
+    arrival = Arrival(Row(event), [endpoint])
+    add(db, [arrival], now, wall)
+    db.execute("UPDATE events SET is_test = true WHERE key = ?", (arrival.event_key,))
+    return arrival.first_delivery
+
+
+def payload(db: Db, key: int) -> tuple[bytes, str | None] | None:
+    rows = db.execute("SELECT data, meta FROM events WHERE key = ?", (key,)).fetchall()
+    return (rows[0][0], rows[0][1]) if rows else None

@@ -1,0 +1,95 @@
+"""The two connections to the state: one that writes, and one for history and metrics."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from dispatcher.database import Database, connect
+from dispatcher.store import files
+from dispatcher.store.sql import Db
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Query = Callable[Concatenate[Db, P], T]
+
+
+class Store:
+    """Every method raises ``Unavailable`` when the disk or the file is at fault."""
+
+    def __init__(self, path: Path, writer: Database, reader: Database) -> None:
+        self.path, self._writer, self._reader = path, writer, reader
+
+    async def write(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """One transaction, which survives a crash of the process."""
+        return await self.read_latest(_transact, lambda db: function(db, *args, **kwargs))
+
+    async def write_synced(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """One transaction, which with all before it survives a power cut."""
+        return await self.read_latest(_transact_synced, lambda db: function(db, *args, **kwargs))
+
+    async def read_latest(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A read that takes its turn among the writes."""
+        with _explained(self.path):
+            return await self._writer.call(function, *args, **kwargs)
+
+    async def read(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A read that never holds up deliveries."""
+        with _explained(self.path):
+            return await self._reader.call(function, *args, **kwargs)
+
+    @asynccontextmanager
+    async def side_reader(self) -> AsyncIterator[Database]:
+        """A connection of its own for a long job."""
+        with _explained(self.path):
+            database = await Database.open(lambda: connect(self.path, "ro"))
+            try:
+                yield database
+            finally:
+                await database.close()
+
+    async def empty_wal(self) -> None:
+        """Leave no earlier version of a deleted row in the WAL."""
+        await self.read_latest(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+
+    @property
+    def seconds_busy(self) -> float:
+        return self._writer.seconds_busy
+
+
+@asynccontextmanager
+async def open_store(path: Path) -> AsyncIterator[Store]:
+    files.require_state(path)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(files.lock_directory(path.parent))
+        with _explained(path):
+            writer = await Database.open(lambda: files.open_writer(path))
+            stack.push_async_callback(writer.close)
+            reader = await Database.open(lambda: connect(path, "ro"))
+            stack.push_async_callback(reader.close)
+        yield Store(path, writer, reader)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        if fault := files.explain(path, error):
+            raise fault from None
+        raise
+
+
+def _transact(db: Db, function: Callable[[Db], T]) -> T:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        return function(db)
+
+
+def _transact_synced(db: Db, function: Callable[[Db], T]) -> T:
+    db.execute("PRAGMA synchronous = FULL")
+    try:
+        return _transact(db, function)
+    finally:
+        db.execute("PRAGMA synchronous = NORMAL")
