@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint soak bench
 
 demo: .venv/.product
 	$(BIN)/dispatcher demo $(ARGS)
@@ -9,7 +9,13 @@ demo: .venv/.product
 test: .venv/.test
 	$(BIN)/pytest -n 3 $(ARGS)
 
-lint: .venv/.lint
+soak: .venv/.test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: .venv/.test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict dispatcher

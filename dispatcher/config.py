@@ -202,7 +202,7 @@ def load_config(path: Path) -> Config:
 def convert_settings(document: object, kind: type[T], at: str = "", folder: Path = Path()) -> T:
     """Check a TOML table against a type. An error names the key, below the table ``at``."""
 
-    def convert_text(kind: type, value: object) -> object:
+    def convert_text(kind: type[Any], value: object) -> object:
         if issubclass(kind, Duration):
             return kind.parse(str(value))
         if not isinstance(value, str) or not value or "\0" in value:

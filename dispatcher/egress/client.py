@@ -32,7 +32,7 @@ class Egress:
     ) -> Reply:
         """Send once, within ``timeout`` seconds. Raises only Unavailable, for our own fault.
 
-        ``headers`` are whole lines, each of which has passed `check_header`.
+        ``headers`` are whole lines, already validated.
         """
         now = monotonic()
         deadline = now + timeout

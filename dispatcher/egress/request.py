@@ -11,34 +11,16 @@ from yarl import URL
 from dispatcher.errors import UrlRefused
 
 MAX_URL_LENGTH = 2048
-MAX_HEADER_VALUE_LENGTH = 8000
 
 _DEFAULT_PORTS = {"https": 443, "http": 80}
 _SERVICE_PORTS = frozenset({2049, 2375, 2376, 3306, 3389, 5432, 5672, 6379, 9200, 11211, 27017})
-_TRANSPORT_HEADERS = frozenset(
-    {
-        "accept-encoding",
-        "connection",
-        "content-encoding",
-        "content-length",
-        "content-type",
-        "expect",
-        "host",
-        "http2-settings",
-        "keep-alive",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
-)
+
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
 _AFTER_SCHEME = re.compile(r"//(?P<authority>[^/?#]*)(?P<path>[^#]*)(?:#.*)?")
 _AUTHORITY = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[^:\[\]]+)(?::(?P<port>[0-9]{0,5}))?")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
 
 
 class Target(Struct, frozen=True, gc=False):
@@ -121,21 +103,3 @@ def _parse_host(text: str) -> tuple[str, tuple[str, ...]]:
 
 def _invalid(message: str) -> UrlRefused:
     return UrlRefused(message, code="url_invalid")
-
-
-def check_header(name: str, value: str) -> None:
-    """Raise ValueError unless the header can be sent exactly as it is."""
-    if not _HEADER_NAME.fullmatch(name):
-        # Not quoted: a bad name is often a whole pasted header, secret and all.
-        raise ValueError(
-            "a header name must be 1 to 128 letters, digits or marks such as - and _, "
-            "with no space or colon"
-        )
-    if name.lower() in _TRANSPORT_HEADERS or name.lower().startswith("proxy-"):
-        raise ValueError(f"header {name} belongs to the HTTP transport and cannot be set")
-    if len(value) > MAX_HEADER_VALUE_LENGTH:
-        raise ValueError(f"header {name} is longer than {MAX_HEADER_VALUE_LENGTH} characters")
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError(f"header {name} must be printable ASCII on one line")
-    if value != value.strip():
-        raise ValueError(f"header {name} must not start or end with a space")

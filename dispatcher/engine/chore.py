@@ -20,11 +20,15 @@ class Chore:
     ) -> None:
         self.name, self._run_once, self._clock, self._health = name, run_once, clock, health
         self._woken = asyncio.Event()
-        self.resting = False
+        self.resting = asyncio.Event()
 
     def wake(self) -> None:
-        self.resting = False
+        self.resting.clear()
         self._woken.set()
+
+    async def run_to_rest(self) -> None:
+        self.wake()
+        await self.resting.wait()
 
     async def run(self) -> None:
         while True:
@@ -40,7 +44,8 @@ class Chore:
                 await asyncio.sleep(_BREATH)
                 continue
             timer = None if wait is None else self._clock.call_later(wait, self.wake)
-            self.resting = not self._woken.is_set()
+            if not self._woken.is_set():
+                self.resting.set()
             try:
                 await self._woken.wait()
             finally:

@@ -6,7 +6,7 @@ from dispatcher.config import Config
 from dispatcher.engine.lane import Lane, WindowBudget, Workspace
 from dispatcher.engine.rate import with_limit
 from dispatcher.errors import ConfigError
-from dispatcher.model import Endpoint, Standing
+from dispatcher.model import Endpoint, Row, Standing
 from dispatcher.outbox.rules import OPERATOR_WORKSPACE
 from dispatcher.store import workspaces
 from dispatcher.store.workspaces import Quotas, Tombstone
@@ -87,3 +87,10 @@ class Directory:
 
     def tombstone(self, workspace_id: str) -> Tombstone | None:
         return self.tombstones.get(workspaces.digest(workspace_id)) if self.tombstones else None
+
+    def is_erased(self, row: Row) -> bool:
+        tombstone, anchor = self.tombstone(row.event.workspace_id), row.anchor
+        if tombstone is None or anchor is None:
+            return False
+        older = anchor.created_at is not None and anchor.created_at <= tombstone.erased_at
+        return not tombstone.reopened or anchor.seq <= tombstone.after_seq or older

@@ -53,7 +53,7 @@ class Fanout:
     async def take(self, rows: list[Row], also: Callable[[Db], None]) -> None:
         """Store the rows with their deliveries, and in the same transaction run ``also``."""
         if self._directory.tombstones:
-            rows = [row for row in rows if not self._is_erased(row)]
+            rows = [row for row in rows if not self._directory.is_erased(row)]
         arrivals = [self._match(row) for row in rows]
         now, wall = self._timeline.now(), self._timeline.clock.wall()
         alerts_wanted = OPERATOR_WORKSPACE in self._directory.workspaces
@@ -71,13 +71,6 @@ class Fanout:
         self._stats.events += len(kept)
         self._stats.repeated_rows += len(arrivals) - len(kept)
         self._hand_over(kept, wall)
-
-    def _is_erased(self, row: Row) -> bool:
-        tombstone, anchor = self._directory.tombstone(row.event.workspace_id), row.anchor
-        if tombstone is None or anchor is None:
-            return False
-        older = anchor.created_at is not None and anchor.created_at <= tombstone.erased_at
-        return not tombstone.reopened or anchor.seq <= tombstone.after_seq or older
 
     def _match(self, row: Row) -> Arrival:
         if row.rejection is not None:

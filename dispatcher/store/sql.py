@@ -56,3 +56,7 @@ def save(db: Db, table: str, records: Sequence[msgspec.Struct]) -> None:
 
 def last_id(db: Db, table: str) -> int:
     return int(one(db, "SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)) or 0)
+
+
+def from_json(listing: str) -> Any:
+    return msgspec.json.decode(listing)

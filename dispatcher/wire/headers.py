@@ -17,8 +17,6 @@ _TRANSPORT_HEADERS = frozenset(
         "host",
         "http2-settings",
         "keep-alive",
-        "proxy-authorization",
-        "proxy-connection",
         "te",
         "trailer",
         "transfer-encoding",
@@ -31,7 +29,7 @@ def check_header(name: str, value: str | None = None) -> None:
     """Raise ValueError unless the header is safe to send. The error never quotes the value."""
     if not _NAME.fullmatch(name):
         raise ValueError("a header's name must be 1 to 128 letters, digits and hyphens")
-    if name.lower() in _TRANSPORT_HEADERS:
+    if name.lower() in _TRANSPORT_HEADERS or name.lower().startswith("proxy-"):
         raise ValueError(f"{name} belongs to the HTTP connection and cannot be set")
     if value is not None and not _VALUE.fullmatch(value):
         raise ValueError(

@@ -5,23 +5,12 @@ import socket
 
 import psutil
 import pytest
-import trustme
-import uvloop
 
 from dispatcher.config import NetworkConfig, convert_settings
 from dispatcher.egress import Egress, parse_url
 from tests.support.hostile import NAME, ScriptedServer
 from tests.support.nameserver import Nameserver
 from tests.support.receiver import Receiver, server_tls
-
-
-def pytest_asyncio_loop_factories(config, item):
-    return {"uvloop": uvloop.new_event_loop}
-
-
-@pytest.fixture(scope="session")
-def ca():
-    return trustme.CA()
 
 
 class World:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.egress import check_header, parse_url
+from dispatcher.egress import parse_url
 from dispatcher.errors import UrlRefused
 
 RESERVED = [0, 22, 80, 442, 444, 1023, 2049, 2375, 2376, 3306, 3389, 5432, 5672, 6379, 9200, 11211]
@@ -86,18 +86,3 @@ def test_any_url_is_refused_or_makes_one_clean_request(text):
         lines = request.split("\r\n")
         assert len(lines) == 7 and all(line.isprintable() for line in lines)
         assert (lines[0].count(" "), lines[1].count(" ")) == (2, 1)
-
-
-def test_good_headers():
-    for name, value in [("Authorization", "Bearer a b"), ("User-Agent", "x/1"), ("x_y.z", "")]:
-        assert check_header(name, value) is None
-
-
-def test_bad_headers_are_refused_without_quoting_the_value():
-    names = ["", "A: hush", "A B", "A\n", "é", "a" * 129, "HOST", "content-length", "Content-Type"]
-    names += ["Transfer-Encoding", "Connection", "Expect", "Upgrade", "TE", "Proxy-Authorization"]
-    values = ["hush\r\nB: c", "hush\n", "hush\0", "hush\x7f", "hushé", " hush", "hush" * 2001]
-    for name, value in [(name, "hush") for name in names] + [("A", value) for value in values]:
-        with pytest.raises(ValueError, match="header") as error:
-            check_header(name, value)
-        assert "hush" not in str(error.value)

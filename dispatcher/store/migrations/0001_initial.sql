@@ -111,6 +111,7 @@ CREATE INDEX deliveries_pending ON deliveries (endpoint, state, due_at) WHERE st
 CREATE INDEX deliveries_scheduled ON deliveries (due_at) WHERE state = 0;
 CREATE INDEX deliveries_retrying ON deliveries (endpoint, place) WHERE state = 2;
 CREATE INDEX deliveries_to_resend ON deliveries (endpoint) WHERE resend;
+CREATE INDEX deliveries_failed ON deliveries (endpoint) WHERE state = 5;
 
 -- Counts of pending deliveries, so that nothing has to walk a backlog to know its size.
 CREATE TABLE backlog (

@@ -1,0 +1,1 @@
+"""What works with the daemon stopped."""

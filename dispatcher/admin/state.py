@@ -1,0 +1,23 @@
+"""Making a new state for an outbox that may already hold rows."""
+
+from contextlib import closing
+
+from dispatcher.clock import Clock
+from dispatcher.config import Config
+from dispatcher.database import connect
+from dispatcher.outbox import reads
+from dispatcher.store import files, trail
+
+
+def create_state(config: Config, clock: Clock) -> None:
+    """Its cursor leaves the rows younger than the retention to be taken in."""
+    now, max_bytes = clock.wall(), config.limits.event_bytes
+    with closing(connect(config.outbox.database, "ro")) as app:
+        reads.bound_reads(app, max_bytes)
+        seq = reads.last_number_before(app, now - config.state.retention)
+        rows = reads.read_page(app, seq, 1, now, max_bytes, backward=True).rows
+    anchors = [row.anchor for row in rows if row.anchor]
+    config.state.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    config.state.directory.chmod(0o700)
+    with files.lock_directory(config.state.directory):
+        files.create_state(config.state.database, lambda db: trail.extend(db, anchors, now))

@@ -1,0 +1,153 @@
+"""Builds the parts, starts them, and stops them."""
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import structlog
+import uvloop
+from aiohttp import web
+
+from dispatcher.clock import Clock
+from dispatcher.config import Address, Config
+from dispatcher.engine.engine import Engine, open_engine
+from dispatcher.errors import ConfigError, Unavailable
+from dispatcher.manage import Manager
+from dispatcher.manage.access import read_operator_token
+from dispatcher.web.api import api_application
+from dispatcher.web.ops import ops_application
+from dispatcher.wire import Profile, load_profiles
+
+log = structlog.get_logger()
+
+_MOST_DESCRIPTORS = 65536
+
+
+class Daemon:
+    """A running daemon, and the addresses that it was given."""
+
+    def __init__(self, engine: Engine, manager: Manager, ops: Address, api: Address | None) -> None:
+        self.engine, self.manager, self.ops_address, self.api_address = engine, manager, ops, api
+
+
+def configured_profiles(config: Config) -> dict[str, Profile]:
+    profiles = load_profiles(config.profiles)
+    if config.delivery.profile not in profiles:
+        raise ConfigError(f"delivery.profile: it must be one of {', '.join(profiles)}")
+    return profiles
+
+
+@asynccontextmanager
+async def open_daemon(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
+    """Leaving it cuts off the attempts in flight: call ``engine.sender.finish`` first."""
+    profiles, token = configured_profiles(config), read_operator_token(config.api)
+    async with AsyncExitStack() as stack:
+        engine = await stack.enter_async_context(open_engine(config, profiles, clock))
+        manager = Manager(engine, token)
+
+        async def serve(app: web.Application, listener: socket.socket) -> None:
+            stack.enter_context(listener)
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, listener).start()
+
+        control = _listen_privately(config.state.control_socket)
+        stack.callback(config.state.control_socket.unlink, missing_ok=True)
+        await serve(api_application(manager, trusted=True), control)
+        api_address = None
+        if config.api.listen is not None:
+            listener, api_address = _listen("api.listen", config.api.listen)
+            manager.access.public_url = config.api.public_url or f"http://{api_address}"
+            await serve(_public_application(manager), listener)
+        listener, ops_address = _listen("ops.listen", config.ops.listen)
+        await serve(ops_application(manager), listener)
+        engine.start()
+        stack.push_async_callback(engine.sender.abandon)  # so that no request waits on a test
+        yield Daemon(engine, manager, ops_address, api_address)
+
+
+def run(config: Config) -> None:
+    """Run in the foreground until SIGTERM or SIGINT."""
+    os.umask(0o077)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_DESCRIPTORS)), hard))
+    uvloop.run(_run(config))
+
+
+async def _run(config: Config) -> None:
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    async with open_daemon(config, Clock()) as daemon:
+        engine = daemon.engine
+        # All that is loaded stays for good, and the collector need not walk it again and again.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        api = daemon.api_address and str(daemon.api_address)
+        endpoints = len(engine.directory.lanes)
+        log.info("running", ops=str(daemon.ops_address), api=api, endpoints=endpoints)
+        await _first_of(engine, asyncio.create_task(signals.get()))
+        log.info("stopping", in_flight=engine.scheduler.slots.used)
+        await _first_of(
+            engine,
+            asyncio.create_task(engine.sender.finish()),
+            asyncio.create_task(signals.get()),
+            asyncio.create_task(asyncio.sleep(config.delivery.stop_timeout / 1000)),
+        )
+    log.info("stopped")
+
+
+async def _first_of(engine: Engine, *tasks: asyncio.Task[None]) -> None:
+    """Wait for one of the tasks. A part of the engine that dies takes the process with it."""
+    endings: list[asyncio.Future[Any]] = [engine.crashed, *tasks]
+    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()
+    if engine.crashed.done():
+        raise engine.crashed.result()
+
+
+def _public_application(manager: Manager) -> web.Application:
+    from dispatcher.web.portal import add_portal  # a daemon with no API does without Jinja2
+
+    app = api_application(manager, trusted=False)
+    add_portal(app, manager)
+    return app
+
+
+def _listen(setting: str, address: Address) -> tuple[socket.socket, Address]:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server((address.host, address.port), family=family)
+    except OSError as error:
+        raise Unavailable(
+            f"cannot listen on {address}: {os.strerror(error.errno or 0)}",
+            hint=f"Choose another address in {setting}.",
+        ) from None
+    bound = Address(str(address))
+    bound.port = listener.getsockname()[1]
+    return listener, bound
+
+
+def _listen_privately(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        path.unlink(missing_ok=True)  # left by a crash, since the directory's lock is ours
+        listener.bind(str(path))
+        path.chmod(0o600)  # before it listens, so nobody can have connected
+    except OSError as error:
+        listener.close()
+        raise Unavailable(
+            f"cannot make the control socket {path}: {error}",
+            hint="A socket's path has room for about 100 bytes; choose a shorter state.directory.",
+        ) from None
+    return listener

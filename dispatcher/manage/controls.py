@@ -1,0 +1,74 @@
+"""Making the daemon send: a test, a resend, retries brought forward, a replay."""
+
+import asyncio
+from contextlib import suppress
+
+from dispatcher.engine.engine import Engine
+from dispatcher.errors import Conflict, Invalid
+from dispatcher.manage import requests, views
+from dispatcher.manage.access import Access, Caller
+from dispatcher.manage.deliveries import Deliveries
+from dispatcher.manage.endpoints import Endpoints
+from dispatcher.model import SCHEDULED
+from dispatcher.store import replays
+from dispatcher.store.replays import Replay
+from dispatcher.store.sql import Db, last_id
+
+
+class Controls:
+    def __init__(
+        self, engine: Engine, access: Access, endpoints: Endpoints, deliveries: Deliveries
+    ) -> None:
+        self._engine, self._access = engine, access
+        self._endpoints, self._deliveries = endpoints, deliveries
+
+    async def test(self, caller: Caller, id: str) -> views.DeliveryDetail:
+        lane = self._access.lane(caller, id)
+        self._access.spend(caller)
+        return await self._deliveries.get(caller, str(await self._engine.sender.test(lane)))
+
+    async def resend(self, caller: Caller, id: str) -> views.DeliveryDetail:
+        """Waits for the result, unless the attempt has to wait: then ``resendPending`` is true."""
+        lane, record = await self._deliveries.locate(caller, id)
+        if lane.standing.status != "active":
+            message = f"the endpoint is {lane.standing.status}; resume it first"
+            raise Conflict(message, code="endpoint_not_active")
+        if record.state == SCHEDULED:
+            raise Conflict("it cannot be sent before its deliver_at", code="delivery_scheduled")
+        self._access.spend(caller)
+        can_go_now = self._deliveries.obstacle(lane) is None
+        stored = await self._engine.sender.resend(lane, record.id)
+        if can_go_now:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stored.wait(), lane.profile.timeout / 1000 + 1)
+        return await self._deliveries.get(caller, id)
+
+    async def retry(self, caller: Caller, id: str) -> views.Webhook:
+        lane = self._access.lane(caller, id)
+        self._access.spend(caller)
+        self._engine.retry_now(lane)
+        await self._engine.recorder.flush_synced()
+        return await self._endpoints.get(caller, id)
+
+    async def replay(self, caller: Caller, id: str, request: requests.NewReplay) -> views.Webhook:
+        self._access.lane(caller, id)
+        since = requests.time_of("since", request.since) or 0
+        until = requests.time_of("until", request.until)
+        if until is not None and until <= since:
+            raise Invalid("until must be later than since", field="until")
+        self._access.spend(caller)
+        async with self._engine.directory.changing:
+            key = self._access.lane(caller, id).endpoint.key
+            wanted = Replay(key, since, until, request.only == "failed", 0, at_time=since)
+            await self._engine.store.write_synced(_begin_replay, wanted)
+        self._engine.chores["replays"].wake()
+        return await self._endpoints.get(caller, id)
+
+
+def _begin_replay(db: Db, wanted: Replay) -> None:
+    latest = replays.of(db, [wanted.endpoint]).get(wanted.endpoint)
+    if latest is None or not replays.is_running(db, latest):
+        wanted.last_event = last_id(db, "events")
+        replays.put(db, wanted)
+    elif any(getattr(latest, x) != getattr(wanted, x) for x in ("since", "until", "only_failed")):
+        raise Conflict("another replay is still running for this endpoint", code="replay_running")

@@ -1,0 +1,92 @@
+"""Applying requested changes to an endpoint, with every check that needs no network. Pure."""
+
+import difflib
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import UNSET
+
+from dispatcher.egress import parse_url
+from dispatcher.engine.matching import FILTER_ROOTS, subscription
+from dispatcher.errors import Invalid
+from dispatcher.manage.access import Caller
+from dispatcher.manage.requests import EndpointChanges, blaming
+from dispatcher.model import Endpoint
+from dispatcher.outbox.rules import check_type
+from dispatcher.wire import Profile, check_header
+
+_OPERATOR_FIELDS = ("profile", "secret", "concurrency")
+_WHEN_CLEARED: dict[str, object] = {"description": "", "headers": {}, "filter": {}}
+_FILTER_BYTES = _HEADER_BYTES = 8192
+
+
+def changed(
+    endpoint: Endpoint, changes: EndpointChanges, caller: Caller, profiles: Mapping[str, Profile]
+) -> Endpoint:
+    given = {
+        name: _WHEN_CLEARED.get(name) if value is None else value
+        for name in EndpointChanges.__struct_fields__
+        if name != "status" and (value := getattr(changes, name)) is not UNSET
+    }
+    for name in _OPERATOR_FIELDS:
+        if name in given:
+            caller.require_operator(f"choose {name}")
+    if changes.url is not UNSET:
+        given["url"] = changes.url.strip()
+    if changes.events is not UNSET:
+        given["events"] = tuple(dict.fromkeys(changes.events))
+    result = msgspec.structs.replace(endpoint, **given)
+
+    parse_url(result.url)
+    if (profile := profiles.get(result.profile)) is None:
+        raise Invalid(f"profile must be one of {', '.join(profiles)}", field="profile")
+    if not result.secret and changes.secret is UNSET:
+        result = msgspec.structs.replace(result, secret=profile.new_secret())
+    if (result.secret, result.profile) != (endpoint.secret, endpoint.profile):
+        result = msgspec.structs.replace(result, old_secret=None, old_secret_until=None)
+    with blaming("secret"):
+        profile.check_secret(result.secret)
+    with blaming("events"):
+        _check_subscription(result)
+    with blaming("filter"):
+        _check_filter(result)
+    with blaming("headers"):
+        _check_headers(result, profile)
+    return result
+
+
+def _check_subscription(endpoint: Endpoint) -> None:
+    for pattern in endpoint.events:
+        check_type(pattern, "each type")
+        if "*" in pattern[:-1]:
+            raise ValueError(f"{pattern!r} has a * that is not at its end, as it is in task.*")
+
+
+def _check_filter(endpoint: Endpoint) -> None:
+    for path in endpoint.filter:
+        root, *rest = path.split(".")
+        if root not in FILTER_ROOTS or not all(rest):
+            raise ValueError(f"{path!r} is not a path such as data.task.priority or meta.app")
+    if len(msgspec.json.encode(endpoint.filter)) > _FILTER_BYTES:
+        raise ValueError(f"it is over {_FILTER_BYTES} bytes")
+
+
+def _check_headers(endpoint: Endpoint, profile: Profile) -> None:
+    taken = set(profile.header_names)
+    for name, value in endpoint.headers.items():
+        check_header(name, value)
+        if name.lower() in taken:
+            raise ValueError(f"{name} is already set, by the profile or in this list")
+        taken.add(name.lower())
+    if sum(len(name) + len(value) for name, value in endpoint.headers.items()) > _HEADER_BYTES:
+        raise ValueError(f"together they are over {_HEADER_BYTES} bytes")
+
+
+def typo_warnings(endpoint: Endpoint, catalogue: Mapping[str, object]) -> list[str]:
+    warnings = []
+    for pattern in endpoint.events if catalogue else ():
+        if not any(map(subscription((pattern,)), catalogue)):
+            close = difflib.get_close_matches(pattern, catalogue, 1)
+            guess = f" Did you mean {close[0]}?" if close else ""
+            warnings.append(f"No known event type matches {pattern}.{guess}")
+    return warnings

@@ -1,0 +1,82 @@
+"""A workspace's quotas, and its erasure."""
+
+import msgspec
+from msgspec import UNSET
+
+from dispatcher.engine.engine import Engine
+from dispatcher.manage import requests, views
+from dispatcher.manage.access import Caller, valid_workspace_id
+from dispatcher.manage.endpoints import Endpoints
+from dispatcher.outbox import reads
+from dispatcher.store import endpoints, workspaces
+from dispatcher.store.sql import Db
+from dispatcher.store.workspaces import Quotas, Tombstone
+
+_ERASURE_NOTE = (
+    "The daemon holds nothing more of this workspace. Its rows are still in the app's outbox, "
+    "where the app can delete them with outboxSql, and in any earlier backup."
+)
+
+
+class Workspaces:
+    def __init__(self, engine: Engine, endpoints: Endpoints) -> None:
+        self._engine, self._directory, self._endpoints = engine, engine.directory, endpoints
+
+    async def get(self, caller: Caller, id: str) -> views.Workspace:
+        caller.scope(id)
+        directory, tombstone = self._directory, self._directory.tombstone(valid_workspace_id(id))
+        return views.Workspace(
+            id=id,
+            endpoints=len(directory.lanes_of(id)),
+            endpoint_limit=directory.endpoint_limit(id),
+            deliveries_per_minute=directory.deliveries_per_minute(id),
+            erased_at=views.time_or_none(
+                tombstone.erased_at if tombstone and not tombstone.reopened else None
+            ),
+        )
+
+    async def set_quotas(
+        self, caller: Caller, id: str, changes: requests.QuotaChanges
+    ) -> views.Workspace:
+        """A null puts a quota back to the config's default."""
+        caller.scope(id)
+        caller.require_operator("set quotas")
+        directory = self._directory
+        given = {k: v for k, v in msgspec.structs.asdict(changes).items() if v is not UNSET}
+        async with directory.changing:
+            before = directory.quotas.get(id) or Quotas(valid_workspace_id(id))
+            quotas = msgspec.structs.replace(before, **given)
+            await self._engine.store.write_synced(workspaces.save_quotas, quotas)
+            directory.quotas[id] = quotas
+            directory.apply_quotas(id)
+            if workspace := directory.workspaces.get(id):
+                self._engine.scheduler.serve_workspace(workspace)
+        return await self.get(caller, id)
+
+    async def erase(self, caller: Caller, id: str) -> views.Erasure:
+        """Returns once all is gone. A restart in between carries on by itself."""
+        caller.scope(id)
+        caller.require_operator("erase a workspace")
+        engine, directory = self._engine, self._directory
+        digest = workspaces.digest(valid_workspace_id(id))
+        async with directory.changing:
+            newest = await engine.tail.query(reads.last_number_given)
+            tombstone = Tombstone(digest, engine.clock.wall(), newest, purging=id)
+            lanes = list(directory.lanes_of(id))
+
+            def write(db: Db) -> None:
+                for lane in lanes:
+                    endpoints.remove(db, lane.endpoint.key)
+                workspaces.erase(db, tombstone)
+
+            await engine.store.write_synced(write)
+            directory.tombstones[digest] = tombstone
+            directory.quotas.pop(id, None)
+            for lane in lanes:
+                self._endpoints.drop(lane)
+        await engine.chores["purge"].run_to_rest()
+        quoted = id.replace("'", "''")
+        sql = f"DELETE FROM webhook_outbox WHERE workspace_id = '{quoted}';"
+        return views.Erasure(
+            id=id, endpoints_removed=len(lanes), outbox_sql=sql, note=_ERASURE_NOTE
+        )

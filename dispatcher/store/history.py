@@ -1,0 +1,247 @@
+"""Pages of events, deliveries and attempts, newest first."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from dispatcher.model import DELIVERED, FAILED, RETRYING, SCHEDULED
+from dispatcher.store.sql import Db, as_json, from_json, one, select
+
+S = TypeVar("S", bound=Struct)
+Position = tuple[int, ...]
+Status = Literal["pending", "delivered", "failed"]
+
+_SEARCH_SECONDS = 0.015
+_SEARCH_STEP = 500
+_SORTABLE_BACKLOG = 5000
+
+
+class Found(Struct, Generic[S]):
+    rows: list[S]
+    next: Position | None
+
+
+class EventRecord(Struct):
+    key: int
+    workspace_id: str
+    id: str
+    type: str
+    seq: int | None
+    occurred_at: int
+    created_at: int
+    deliver_at: int | None
+    is_test: bool
+    rejection: str | None
+    skipped: str | None
+
+
+class DeliveryRecord(Struct):
+    id: int
+    endpoint: int
+    event_key: int
+    event_id: str
+    type: str
+    is_test: bool
+    state: int
+    due_at: int
+    created_at: int
+    delivered_at: int | None
+    attempts: int
+    resend: bool
+    expired: bool
+    status: int | None
+    excerpt: str | None
+    error_code: str | None
+    error: str | None
+
+
+class AttemptRecord(Struct):
+    id: int
+    delivery: int
+    event_id: str
+    type: str
+    number: int
+    kind: int
+    started_at: int
+    duration: int
+    status: int | None
+    excerpt: str
+    error_code: str | None
+    error: str | None
+
+
+class EventFilter(Struct):
+    workspace_id: str | None = None
+    id: str | None = None
+    type: str | None = None  # ending in * for every type with that start
+    rejected: bool | None = None
+    since: int | None = None
+    until: int | None = None
+    contains: str | None = None
+
+
+_DELIVERIES = """
+SELECT d.*, d.event AS event_key, e.id AS event_id, e.type, e.is_test,
+       a.status, a.excerpt, a.error_code, a.error
+FROM deliveries AS d CROSS JOIN events AS e ON e.key = d.event
+LEFT JOIN attempts AS a ON a.id = d.last_attempt"""
+_ATTEMPTS = """
+SELECT a.*, e.id AS event_id, e.type
+FROM attempts AS a CROSS JOIN deliveries AS d ON d.id = a.delivery
+CROSS JOIN events AS e ON e.key = d.event"""
+_AMONG = "IN (SELECT value FROM json_each(?))"
+_OF_TYPE = """iif(:type GLOB '*[*]', substr(type, 1, length(:type) - 1) || '*', type) = :type"""
+
+
+def _search(
+    db: Db,
+    source: str,
+    order: Sequence[str],
+    conditions: Sequence[str],
+    values: Mapping[str, object],
+    after: Position | None,
+    limit: int,
+) -> tuple[list[int], Position | None]:
+    """Walk an index downwards for the rowids that meet conditions which it does not cover.
+
+    A search that runs out of time returns what it has, with the position to go on from.
+    """
+    columns = ", ".join(order)
+    query = f"""
+        SELECT json_group_array(json_array({columns}, hit)) FROM (
+          SELECT {columns}, {" AND ".join(conditions) or "true"} AS hit FROM {source}
+            AND ({columns}) < ({", ".join(f":at{n}" for n in range(len(order)))})
+          ORDER BY {", ".join(f"{name} DESC" for name in order)} LIMIT :step)"""
+    step = _SEARCH_STEP if conditions else limit + 1
+    at = after or (2**63 - 1,) * len(order)
+    give_up_at = time.monotonic() + _SEARCH_SECONDS
+    hits: list[Position] = []
+    while True:
+        position = {f"at{n}": value for n, value in enumerate(at)}
+        rows = sorted(from_json(one(db, query, {**values, **position, "step": step})), reverse=True)
+        hits += [tuple(row[:-1]) for row in rows if row[-1]]
+        ids = [hit[-1] for hit in hits[:limit]]
+        if len(hits) > limit:
+            return ids, hits[limit - 1]
+        if len(rows) < step:
+            return ids, None
+        at = tuple(rows[-1][:-1])
+        if time.monotonic() > give_up_at:
+            return ids, at
+
+
+def find_events(
+    db: Db, wanted: EventFilter, after: Position | None, limit: int
+) -> Found[EventRecord]:
+    given = {
+        "workspace_id = :workspace": wanted.workspace_id is not None,
+        "rejection IS NOT NULL": wanted.rejected is True,
+        "rejection IS NULL": wanted.rejected is False,
+        _OF_TYPE: wanted.type is not None,
+        "instr(data, :contains)": wanted.contains is not None,
+    }
+    conditions = [condition for condition, applies in given.items() if applies]
+    if wanted.id is not None:
+        index = "events_by_id WHERE id = :id"
+    elif wanted.rejected:
+        index = "events_rejected WHERE rejection IS NOT NULL"
+    elif wanted.workspace_id is not None:
+        index = f"events_by_workspace WHERE {conditions.pop(0)}"
+    else:
+        index = "events_by_time WHERE true"
+    if wanted.until is not None:
+        after = min(after or (wanted.until, 0), (wanted.until, 0))
+    values = {
+        "workspace": wanted.workspace_id,
+        "id": wanted.id,
+        "type": wanted.type,
+        "since": wanted.since or 0,
+        "contains": (wanted.contains or "").encode(),
+    }
+    source = f"events INDEXED BY {index} AND created_at >= :since"
+    keys, following = _search(db, source, ("created_at", "key"), conditions, values, after, limit)
+    return Found(sorted(events(db, keys), key=lambda e: (-e.created_at, -e.key)), following)
+
+
+def events(db: Db, keys: Sequence[int]) -> list[EventRecord]:
+    return select(db, EventRecord, f"SELECT * FROM events WHERE key {_AMONG}", (as_json(keys),))
+
+
+def find_deliveries(
+    db: Db, endpoint: int, status: Status | None, after: Position | None, limit: int
+) -> Found[DeliveryRecord]:
+    index, conditions = "deliveries_by_endpoint WHERE true", []
+    pending = one(db, "SELECT total(count) FROM backlog WHERE endpoint = ?", (endpoint,))
+    if status == "failed":
+        index = f"deliveries_failed WHERE state = {FAILED}"
+    elif status == "pending" and pending < _SORTABLE_BACKLOG:
+        index = "deliveries_pending WHERE state < 4"
+    elif status is not None:
+        conditions = ["state < 4" if status == "pending" else f"state = {DELIVERED}"]
+    source = f"deliveries INDEXED BY {index} AND endpoint = :endpoint"
+    ids, following = _search(db, source, ("id",), conditions, {"endpoint": endpoint}, after, limit)
+    return Found(deliveries(db, ids), following)
+
+
+def deliveries(db: Db, ids: Sequence[int]) -> list[DeliveryRecord]:
+    found = select(db, DeliveryRecord, f"{_DELIVERIES} WHERE d.id {_AMONG}", (as_json(ids),))
+    return sorted(found, key=lambda each: -each.id)
+
+
+def deliveries_of_event(db: Db, key: int) -> list[DeliveryRecord]:
+    found = select(db, DeliveryRecord, f"{_DELIVERIES} WHERE d.event = ?", (key,))
+    return sorted(found, key=lambda each: each.id)
+
+
+def head_of_line(db: Db, endpoint: int) -> DeliveryRecord | None:
+    """The delivery that an ordered endpoint has to get before any other."""
+    retrying = f"""SELECT id FROM deliveries INDEXED BY deliveries_retrying
+                   WHERE endpoint = :endpoint AND state = {RETRYING} ORDER BY place, id LIMIT 1"""
+    waiting = f"""SELECT id FROM deliveries INDEXED BY deliveries_pending
+                  WHERE endpoint = :endpoint AND state < 4 AND state > {SCHEDULED}
+                  ORDER BY state, due_at, id LIMIT 1"""
+    head = one(db, f"SELECT coalesce(({retrying}), ({waiting}), 0)", {"endpoint": endpoint})
+    return next(iter(deliveries(db, [head])), None)
+
+
+def find_attempts(
+    db: Db,
+    endpoint: int,
+    succeeded: bool | None,
+    type: str | None,
+    after: Position | None,
+    limit: int,
+) -> Found[AttemptRecord]:
+    conditions = []
+    if succeeded is not None:
+        conditions.append("(error IS NULL) = :succeeded")
+    if type is not None:
+        conditions.append(f"""(SELECT {_OF_TYPE} FROM deliveries AS d
+                               CROSS JOIN events ON key = d.event WHERE d.id = delivery)""")
+    source = "attempts INDEXED BY attempts_by_endpoint WHERE endpoint = :endpoint"
+    values = {"endpoint": endpoint, "succeeded": succeeded, "type": type}
+    ids, following = _search(db, source, ("id",), conditions, values, after, limit)
+    found = select(db, AttemptRecord, f"{_ATTEMPTS} WHERE a.id {_AMONG}", (as_json(ids),))
+    return Found(sorted(found, key=lambda each: -each.id), following)
+
+
+def attempts_of_delivery(db: Db, delivery: int) -> list[AttemptRecord]:
+    found = select(db, AttemptRecord, f"{_ATTEMPTS} WHERE a.delivery = ?", (delivery,))
+    return sorted(found, key=lambda each: each.id)
+
+
+def recent_results(db: Db, endpoints: Sequence[int], count: int) -> dict[int, list[bool]]:
+    """Whether each of an endpoint's last attempts succeeded, oldest first."""
+    listing = one(
+        db,
+        """SELECT json_group_array(json_array(a.id, a.endpoint, a.error IS NULL))
+           FROM json_each(?) AS each CROSS JOIN attempts AS a ON a.id IN (
+             SELECT id FROM attempts WHERE endpoint = each.value ORDER BY id DESC LIMIT ?)""",
+        (as_json(endpoints), count),
+    )
+    results: dict[int, list[bool]] = {key: [] for key in endpoints}
+    for _, endpoint, succeeded in sorted(from_json(listing)):
+        results[endpoint].append(bool(succeeded))
+    return results

@@ -1,0 +1,1 @@
+"""The HTTP faces of the daemon: the ops port, the API and the portal."""
