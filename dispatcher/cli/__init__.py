@@ -1,38 +1,20 @@
-"""The command line."""
-
-import sqlite3
-import sys
+"""The command line. It loads the daemon only to run it, so that other commands start quickly."""
 
 import click
 
-from dispatcher.clock import Clock
-from dispatcher.config import find_config, load_config
-from dispatcher.errors import DispatcherError
+from dispatcher.cli import lifecycle, operations
+from dispatcher.cli.failures import ReportingGroup
+from dispatcher.cli.invocation import share_options
 
 
-@click.group()
+@click.group(
+    cls=ReportingGroup,
+    commands=[lifecycle.init, lifecycle.run, *operations.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="webhook-dispatcher")
 def main() -> None:
-    pass
+    """Signed webhooks from a SQLite outbox table."""
 
 
-@main.command()
-def init() -> None:
-    from dispatcher.admin.state import create_state
-    from dispatcher.outbox.schema import CREATE_TABLE
-
-    config = load_config(find_config())
-    sqlite3.connect(config.outbox.database).executescript(CREATE_TABLE)
-    create_state(config, Clock())
-
-
-@main.command()
-def run() -> None:
-    from dispatcher import daemon
-    from dispatcher.logs import configure_logging
-
-    try:
-        config = load_config(find_config())
-        configure_logging(config.log)
-        daemon.run(config)
-    except DispatcherError as error:
-        sys.exit(f"error: {error.message}\n{error.hint or ''}")
+share_options(main)

@@ -1,0 +1,5 @@
+"""The operator's commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []
