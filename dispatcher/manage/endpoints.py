@@ -6,7 +6,7 @@ from itertools import islice
 
 import msgspec
 import structlog
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from dispatcher.clock import format_time
 from dispatcher.egress import parse_url
@@ -23,6 +23,10 @@ from dispatcher.store.sql import Db
 log = structlog.get_logger()
 
 _DISABLED_ON_REQUEST = "It was disabled on request."
+_PRIVATE_HINT = (
+    "The daemon's log names the address. If that receiver is yours, add it to network.allow "
+    "(or network.allow_for, for one workspace), and see that network.deny does not cover it."
+)
 
 
 class Endpoints:
@@ -53,7 +57,10 @@ class Endpoints:
     async def create(self, caller: Caller, request: requests.NewEndpoint) -> views.SavedEndpoint:
         draft = self.draft(caller, request)
         self.require_room(draft)
+        erased_before = self._directory.tombstone(draft.workspace_id)
         await self.check_url(caller, draft)
+        if self._directory.tombstone(draft.workspace_id) is not erased_before:
+            raise Conflict("this workspace has just been erased", code="workspace_erasing")
         return await self.saved(await self.add(draft, request), show_secret=True)
 
     def draft(self, caller: Caller, request: requests.NewEndpoint) -> Endpoint:
@@ -77,6 +84,8 @@ class Endpoints:
         except UrlRefused as refusal:
             ids = {"workspace": endpoint.workspace_id, "code": refusal.code}
             log.warning("url refused", hint=refusal.hint, **ids)
+            if refusal.code == "url_private_address":
+                refusal.hint = _PRIVATE_HINT  # an app may pass the whole answer on to a customer
             raise
 
     def require_room(self, draft: Endpoint, planned: int = 0) -> None:
@@ -142,7 +151,7 @@ class Endpoints:
                 old_secret_until=self._engine.timeline.now() + grace if grace else None,
             )
             await self._replace(lane, rotated)
-            return await self.saved(lane, show_secret=True)
+        return await self.saved(lane, show_secret=True)
 
     async def resume(self, caller: Caller, id: str) -> views.Webhook:
         lane = self._access.lane(caller, id)
@@ -173,12 +182,11 @@ class Endpoints:
         ]
 
     async def saved(self, lane: Lane, *, show_secret: bool) -> views.SavedEndpoint:
-        endpoint = lane.endpoint
+        endpoint, secret = lane.endpoint, shared_secret(lane) if show_secret else UNSET
         (view,) = await self.describe([lane])
         return views.SavedEndpoint(
             **msgspec.structs.asdict(view),
-            # The private half of a key pair is nobody's to hold.
-            secret=endpoint.secret if show_secret and view.public_key is None else UNSET,
+            secret=secret,
             warnings=settings.typo_warnings(endpoint, self._engine.config.catalogue),
         )
 
@@ -243,6 +251,12 @@ class Endpoints:
             held=0 if standing.status == "active" else sum(counts) - counts[SCHEDULED],
             replay=_progress(replay, counts[REPLAYING]) if replay else None,
         )
+
+
+def shared_secret(lane: Lane) -> str | UnsetType:
+    """What the receiver needs. The private half of a key pair is nobody's to hold."""
+    secret = lane.endpoint.secret
+    return secret if lane.profile.public_key(secret) is None else UNSET
 
 
 def _last_result(standing: Standing) -> views.LastResult | None:

@@ -103,11 +103,11 @@ class Events:
         (view,) = await self._deliveries.describe(lane, [record])
         if record.state == DELIVERED:
             return "delivered", f"delivered at {view.delivered_at}"
-        if record.expired:
-            return "expired", str(view.error)
         answer = record.error and f"attempt {record.attempts} failed: {record.error}"
         if record.excerpt:
             answer = f"{answer} ({record.excerpt[:200]})"
+        if record.expired:
+            return "expired", "; ".join(filter(None, (view.error, answer)))
         wait = view.waiting_for
         if view.next_attempt_at:
             wait = f"{wait}, at {view.next_attempt_at}"
@@ -175,7 +175,9 @@ def _matches(row: Row, wanted: EventFilter) -> bool:
         and wanted.workspace_id in (None, event.workspace_id)
         and wanted.id in (None, event.id)
         and (wanted.type is None or subscription((wanted.type,))(event.type))
-        and (wanted.since or 0) <= event.created_at < (wanted.until or 1 << 62)
+        and (wanted.since or 0)
+        <= event.created_at
+        < (1 << 62 if wanted.until is None else wanted.until)
         and (wanted.contains or "").encode() in event.data
     )
 

@@ -3,43 +3,47 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import UNSET
 
 from dispatcher.engine.engine import Engine
-from dispatcher.errors import DispatcherError, Unavailable
-from dispatcher.manage import requests, views
+from dispatcher.errors import DispatcherError
+from dispatcher.manage import requests, settings, views
 from dispatcher.manage.access import Caller
-from dispatcher.manage.endpoints import Endpoints
+from dispatcher.manage.endpoints import Endpoints, shared_secret
 from dispatcher.model import Endpoint
 
 Line = tuple[requests.NewEndpoint, Endpoint]
+Plan = defaultdict[str, list[Endpoint]]  # what a dry run would have made so far, by workspace
+
+_DRY_RUNS_AT_ONCE = 4
 
 
 class Importer:
     def __init__(self, engine: Engine, endpoints: Endpoints) -> None:
         self._engine, self._endpoints = engine, endpoints
-        # What the latest dry run would have made so far, by workspace, since it comes in parts.
-        self._rehearsed_run: str | None = None
-        self._rehearsed: defaultdict[str, list[Endpoint]] = defaultdict(list)
+        self._plan_of_run = lru_cache(_DRY_RUNS_AT_ONCE)(lambda run: Plan(list))
+        self._applying = asyncio.Lock()  # or two runs of one file would each find no twin
 
     async def run(self, caller: Caller, request: requests.Import) -> views.ImportResults:
+        """Even a fault only refuses its line, since the answer holds the earlier ones' secrets."""
         caller.require_operator("import endpoints")
-        if not request.dry_run or request.run is None or request.run != self._rehearsed_run:
-            self._rehearsed_run, self._rehearsed = request.run, defaultdict(list)
-        rehearsed = self._rehearsed if request.dry_run else None
+        plan = None
+        if request.dry_run:
+            plan = Plan(list) if request.run is None else self._plan_of_run(request.run)
         checks = [asyncio.ensure_future(self._check(caller, line)) for line in request.lines]
         await asyncio.gather(*checks, return_exceptions=True)
-        results = []
-        for check in checks:
-            try:
-                results.append(await self._apply(*check.result(), rehearsed))
-            except Unavailable:
-                raise
-            except DispatcherError as error:
-                refusal = {"error": error.message, "code": error.code, "hint": error.hint}
-                results.append(views.ImportResult(result="refused", **refusal))  # type: ignore[arg-type]
-        return views.ImportResults(items=results)
+        async with self._applying:
+            return views.ImportResults(items=[await self._result(x, plan) for x in checks])
+
+    async def _result(self, check: asyncio.Future[Line], plan: Plan | None) -> views.ImportResult:
+        try:
+            return await self._apply(*check.result(), plan)
+        except DispatcherError as error:
+            return views.ImportResult(
+                result="refused", error=error.message, code=error.code, hint=error.hint
+            )
 
     async def _check(self, caller: Caller, line: str) -> Line:
         request = requests.from_json(line, requests.NewEndpoint)
@@ -49,23 +53,21 @@ class Importer:
         return request, draft
 
     async def _apply(
-        self,
-        request: requests.NewEndpoint,
-        draft: Endpoint,
-        rehearsed: defaultdict[str, list[Endpoint]] | None,
+        self, request: requests.NewEndpoint, draft: Endpoint, plan: Plan | None
     ) -> views.ImportResult:
         if twin := _twin(draft, self._existing(draft)):
             return views.ImportResult(result="exists", id=twin.id)
-        if rehearsed is None:
+        warnings = settings.typo_warnings(draft, self._engine.config.catalogue)
+        if plan is None:
             lane = await self._endpoints.add(draft, request)
-            saved = await self._endpoints.saved(lane, show_secret=request.secret is UNSET)
-            return views.ImportResult(result="created", id=saved.id, secret=saved.secret)
-        planned = rehearsed[draft.workspace_id]
+            made = shared_secret(lane) if request.secret is UNSET else UNSET
+            return views.ImportResult(result="created", id=draft.id, secret=made, warnings=warnings)
+        planned = plan[draft.workspace_id]
         if _twin(draft, planned):
             return views.ImportResult(result="exists")
         self._endpoints.require_room(draft, len(planned))
         planned.append(draft)
-        return views.ImportResult(result="would_create")
+        return views.ImportResult(result="would_create", warnings=warnings)
 
     def _existing(self, draft: Endpoint) -> Iterable[Endpoint]:
         return (lane.endpoint for lane in self._engine.directory.lanes_of(draft.workspace_id))

@@ -15,6 +15,16 @@ from dispatcher.model import FilterValue
 T = TypeVar("T")
 
 _NO_NUL = r"^[^\x00]*$"
+_CURSOR = r"^[0-9]{1,18}(\.[0-9]{1,18})?$"
+_PLAIN_WORDS = {
+    f"Expected `str` matching regex {_NO_NUL!r}": "must not contain NUL",
+    f"Expected `str` matching regex {_CURSOR!r}": "must be the `next` of an earlier page",
+    "Object contains unknown": "unknown",
+    "Object missing": "missing",
+    "Expected": "expected",
+    "Invalid enum": "unknown",
+}
+
 Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=_NO_NUL)]
 Text = Annotated[str, Meta(max_length=1000, pattern=_NO_NUL)]
 Time = Annotated[str, Meta(max_length=64, description="ISO 8601, or Unix seconds or milliseconds")]
@@ -35,10 +45,10 @@ class Request(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
 
 class EndpointChanges(Request, kw_only=True):
     url: str | UnsetType = UNSET
-    events: Subscription | UnsetType = UNSET
+    events: Subscription | UnsetType | None = UNSET
     description: Text | UnsetType | None = UNSET
-    api_key_id: Name | UnsetType | None = UNSET
-    external_id: Name | UnsetType | None = UNSET
+    api_key_id: Name | int | UnsetType | None = UNSET
+    external_id: Name | int | UnsetType | None = UNSET
     headers: Headers | UnsetType | None = UNSET
     filter: Filter | UnsetType | None = UNSET
     ordered: bool | UnsetType = UNSET
@@ -92,7 +102,7 @@ class Resumption(Request):
 
 class PageQuery(Request):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
-    cursor: Annotated[str, Meta(pattern=r"^[0-9]{1,18}(\.[0-9]{1,18})?$")] | None = None
+    cursor: Annotated[str, Meta(pattern=_CURSOR)] | None = None
 
     def position(self, parts: int) -> tuple[int, ...] | None:
         if self.cursor is None:
@@ -158,7 +168,8 @@ def _naming_the_field() -> Iterator[None]:
         yield
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at ")
-        problem = problem.replace("Object contains ", "").replace("Object missing", "missing")
+        for jargon, plain in _PLAIN_WORDS.items():
+            problem = problem.replace(jargon, plain, 1)
         if found := re.search(r"\$\.(\w+)", place):
             raise Invalid(f"{found[1]}: {problem}", field=found[1]) from None
         found = re.search(r"field `(.*)`", problem, re.DOTALL)

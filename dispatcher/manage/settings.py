@@ -1,22 +1,23 @@
 """Applying requested changes to an endpoint, with every check that needs no network. Pure."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 from msgspec import UNSET
 
 from dispatcher.egress import parse_url
+from dispatcher.engine import alerts
 from dispatcher.engine.matching import FILTER_ROOTS, subscription
 from dispatcher.errors import Invalid
 from dispatcher.manage.access import Caller
 from dispatcher.manage.requests import EndpointChanges, blaming
 from dispatcher.model import Endpoint
-from dispatcher.outbox.rules import check_type
+from dispatcher.outbox.rules import OPERATOR_WORKSPACE, check_type
 from dispatcher.wire import Profile, check_header
 
 _OPERATOR_FIELDS = ("profile", "secret", "concurrency")
-_WHEN_CLEARED: dict[str, object] = {"description": "", "headers": {}, "filter": {}}
+_WHEN_CLEARED: dict[str, object] = {"description": "", "events": (), "headers": {}, "filter": {}}
 _FILTER_BYTES = _HEADER_BYTES = 8192
 
 
@@ -31,9 +32,14 @@ def changed(
     for name in _OPERATOR_FIELDS:
         if name in given:
             caller.require_operator(f"choose {name}")
+    if not given:  # a pause must work even where an edited profile no longer fits the rest
+        return endpoint
+    for name in ("api_key_id", "external_id"):
+        if isinstance(given.get(name), int):
+            given[name] = str(given[name])
     if changes.url is not UNSET:
         given["url"] = changes.url.strip()
-    if changes.events is not UNSET:
+    if isinstance(changes.events, list):
         given["events"] = tuple(dict.fromkeys(changes.events))
     result = msgspec.structs.replace(endpoint, **given)
 
@@ -45,7 +51,7 @@ def changed(
     if (result.secret, result.profile) != (endpoint.secret, endpoint.profile):
         result = msgspec.structs.replace(result, old_secret=None, old_secret_until=None)
     with blaming("secret"):
-        profile.check_secret(result.secret)
+        _check_secret(result, profile, is_new=changes.secret is not UNSET)
     with blaming("events"):
         _check_subscription(result)
     with blaming("filter"):
@@ -53,6 +59,15 @@ def changed(
     with blaming("headers"):
         _check_headers(result, profile)
     return result
+
+
+def _check_secret(endpoint: Endpoint, profile: Profile, *, is_new: bool) -> None:
+    try:
+        profile.check_secret(endpoint.secret)
+    except ValueError as error:
+        if is_new:
+            raise
+        raise ValueError(f"secret has to change with this profile: the new {error}") from None
 
 
 def _check_subscription(endpoint: Endpoint) -> None:
@@ -82,7 +97,9 @@ def _check_headers(endpoint: Endpoint, profile: Profile) -> None:
         raise ValueError(f"together they are over {_HEADER_BYTES} bytes")
 
 
-def typo_warnings(endpoint: Endpoint, catalogue: Mapping[str, object]) -> list[str]:
+def typo_warnings(endpoint: Endpoint, catalogue: Collection[str]) -> list[str]:
+    if endpoint.workspace_id == OPERATOR_WORKSPACE:
+        catalogue = alerts.TYPES
     warnings = []
     for pattern in endpoint.events if catalogue else ():
         if not any(map(subscription((pattern,)), catalogue)):

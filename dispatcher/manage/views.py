@@ -88,6 +88,7 @@ class ImportResult(View, kw_only=True):
     error: str | None = None
     code: str | None = None
     hint: str | None = None
+    warnings: list[str] = []
 
 
 class ImportResults(View, kw_only=True):

@@ -8,6 +8,7 @@ from dispatcher.manage import requests, views
 from dispatcher.manage.access import Caller, valid_workspace_id
 from dispatcher.manage.endpoints import Endpoints
 from dispatcher.outbox import reads
+from dispatcher.outbox.rules import without_float_suffix
 from dispatcher.store import endpoints, workspaces
 from dispatcher.store.sql import Db
 from dispatcher.store.workspaces import Quotas, Tombstone
@@ -75,8 +76,14 @@ class Workspaces:
             for lane in lanes:
                 self._endpoints.drop(lane)
         await engine.chores["purge"].run_to_rest()
-        quoted = id.replace("'", "''")
-        sql = f"DELETE FROM webhook_outbox WHERE workspace_id = '{quoted}';"
         return views.Erasure(
-            id=id, endpoints_removed=len(lanes), outbox_sql=sql, note=_ERASURE_NOTE
+            id=id, endpoints_removed=len(lanes), outbox_sql=_deleting_rows(id), note=_ERASURE_NOTE
         )
+
+
+def _deleting_rows(id: str) -> str:
+    quoted = id.replace("'", "''")
+    condition = f"workspace_id = '{quoted}'"
+    if without_float_suffix(f"{id}.0") == id:  # as a JavaScript driver writes a number
+        condition += f" OR workspace_id = '{id}.0'"
+    return f"DELETE FROM webhook_outbox WHERE {condition};"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from dispatcher.model import DELIVERED, FAILED, RETRYING, SCHEDULED
 from dispatcher.store.sql import Db, as_json, from_json, one, select
@@ -14,8 +15,9 @@ Position = tuple[int, ...]
 Status = Literal["pending", "delivered", "failed"]
 
 _SEARCH_SECONDS = 0.015
-_SEARCH_STEP = 500
-_SORTABLE_BACKLOG = 5000
+_LONGEST_STEP = 1024
+_FIRST_STEP_THROUGH_PAYLOADS = 4  # each may be a megabyte
+_SORTABLE = 2000
 
 
 class Found(Struct, Generic[S]):
@@ -92,7 +94,24 @@ SELECT a.*, e.id AS event_id, e.type
 FROM attempts AS a CROSS JOIN deliveries AS d ON d.id = a.delivery
 CROSS JOIN events AS e ON e.key = d.event"""
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_CONTAINS = "instr(data, :contains)"
 _OF_TYPE = """iif(:type GLOB '*[*]', substr(type, 1, length(:type) - 1) || '*', type) = :type"""
+
+
+def _step_query(source: str, order: Sequence[str], conditions: Sequence[str]) -> str:
+    """The next rows of an index below a position, each with whether it meets the conditions."""
+    columns = ", ".join(order)
+    # A row value would scan all the rows that tie in its first column, so each is a seek.
+    seeks = [f"{order[0]} < :at0"]
+    if len(order) == 2:
+        seeks.insert(0, f"{order[0]} = :at0 AND {order[1]} < :at1")
+    rows = " UNION ALL ".join(
+        f"""SELECT * FROM (
+              SELECT {columns}, {" AND ".join(conditions) or "true"} AS hit FROM {source} AND {seek}
+              ORDER BY {", ".join(f"{name} DESC" for name in order)} LIMIT :step)"""
+        for seek in seeks
+    )
+    return f"SELECT json_group_array(json_array({columns}, hit)) FROM ({rows} LIMIT :step)"
 
 
 def _search(
@@ -108,15 +127,11 @@ def _search(
 
     A search that runs out of time returns what it has, with the position to go on from.
     """
-    columns = ", ".join(order)
-    query = f"""
-        SELECT json_group_array(json_array({columns}, hit)) FROM (
-          SELECT {columns}, {" AND ".join(conditions) or "true"} AS hit FROM {source}
-            AND ({columns}) < ({", ".join(f":at{n}" for n in range(len(order)))})
-          ORDER BY {", ".join(f"{name} DESC" for name in order)} LIMIT :step)"""
-    step = _SEARCH_STEP if conditions else limit + 1
+    query = _step_query(source, order, conditions)
+    step = _FIRST_STEP_THROUGH_PAYLOADS if _CONTAINS in conditions else limit + 1
     at = after or (2**63 - 1,) * len(order)
-    give_up_at = time.monotonic() + _SEARCH_SECONDS
+    # The thread's own time, so that a busy machine does not shorten the page.
+    give_up_at = time.thread_time() + _SEARCH_SECONDS
     hits: list[Position] = []
     while True:
         position = {f"at{n}": value for n, value in enumerate(at)}
@@ -127,40 +142,46 @@ def _search(
             return ids, hits[limit - 1]
         if len(rows) < step:
             return ids, None
-        at = tuple(rows[-1][:-1])
-        if time.monotonic() > give_up_at:
+        at, step = tuple(rows[-1][:-1]), min(2 * step, _LONGEST_STEP)
+        if time.thread_time() > give_up_at:
             return ids, at
+
+
+def _is_sortable(db: Db, source: str, values: Mapping[str, object]) -> bool:
+    """Whether there are so few rows that an index in another order is the quickest way."""
+    return one(db, f"SELECT 1 FROM {source} LIMIT 1 OFFSET {_SORTABLE}", values) is None
 
 
 def find_events(
     db: Db, wanted: EventFilter, after: Position | None, limit: int
 ) -> Found[EventRecord]:
-    given = {
-        "workspace_id = :workspace": wanted.workspace_id is not None,
-        "rejection IS NOT NULL": wanted.rejected is True,
-        "rejection IS NULL": wanted.rejected is False,
-        _OF_TYPE: wanted.type is not None,
-        "instr(data, :contains)": wanted.contains is not None,
-    }
-    conditions = [condition for condition, applies in given.items() if applies]
-    if wanted.id is not None:
-        index = "events_by_id WHERE id = :id"
-    elif wanted.rejected:
-        index = "events_rejected WHERE rejection IS NOT NULL"
-    elif wanted.workspace_id is not None:
-        index = f"events_by_workspace WHERE {conditions.pop(0)}"
-    else:
-        index = "events_by_time WHERE true"
-    if wanted.until is not None:
-        after = min(after or (wanted.until, 0), (wanted.until, 0))
-    values = {
-        "workspace": wanted.workspace_id,
-        "id": wanted.id,
-        "type": wanted.type,
+    values = asdict(wanted) | {
         "since": wanted.since or 0,
         "contains": (wanted.contains or "").encode(),
     }
-    source = f"events INDEXED BY {index} AND created_at >= :since"
+    own = "workspace_id = :workspace_id" if wanted.workspace_id is not None else "true"
+    given = {
+        own: wanted.workspace_id is not None,
+        "id = :id": wanted.id is not None,
+        "rejection IS NOT NULL": wanted.rejected is True,
+        "rejection IS NULL": wanted.rejected is False,
+        _OF_TYPE: wanted.type is not None,
+        _CONTAINS: wanted.contains is not None,
+    }
+    conditions = [condition for condition, applies in given.items() if applies]
+    by_id = f"events INDEXED BY events_by_id WHERE id = :id AND {own}"
+    rejected = "events INDEXED BY events_rejected WHERE rejection IS NOT NULL"
+    if wanted.id is not None and _is_sortable(db, by_id, values):
+        source = by_id
+    elif wanted.rejected and (wanted.workspace_id is None or _is_sortable(db, rejected, values)):
+        source = rejected
+    elif wanted.workspace_id is not None:
+        source = f"events INDEXED BY events_by_workspace WHERE {own}"
+    else:
+        source = "events INDEXED BY events_by_time WHERE true"
+    if wanted.until is not None:
+        after = min(after or (wanted.until, 0), (wanted.until, 0))
+    source += " AND created_at >= :since"
     keys, following = _search(db, source, ("created_at", "key"), conditions, values, after, limit)
     return Found(sorted(events(db, keys), key=lambda e: (-e.created_at, -e.key)), following)
 
@@ -172,16 +193,18 @@ def events(db: Db, keys: Sequence[int]) -> list[EventRecord]:
 def find_deliveries(
     db: Db, endpoint: int, status: Status | None, after: Position | None, limit: int
 ) -> Found[DeliveryRecord]:
-    index, conditions = "deliveries_by_endpoint WHERE true", []
-    pending = one(db, "SELECT total(count) FROM backlog WHERE endpoint = ?", (endpoint,))
+    def among(index: str, condition: str) -> str:
+        return f"deliveries INDEXED BY {index} WHERE endpoint = :endpoint AND {condition}"
+
+    values, pending = {"endpoint": endpoint}, among("deliveries_pending", "state < 4")
+    source, conditions = among("deliveries_by_endpoint", "true"), []
     if status == "failed":
-        index = f"deliveries_failed WHERE state = {FAILED}"
-    elif status == "pending" and pending < _SORTABLE_BACKLOG:
-        index = "deliveries_pending WHERE state < 4"
+        source = among("deliveries_failed", f"state = {FAILED}")
+    elif status == "pending" and _is_sortable(db, pending, values):
+        source = pending
     elif status is not None:
         conditions = ["state < 4" if status == "pending" else f"state = {DELIVERED}"]
-    source = f"deliveries INDEXED BY {index} AND endpoint = :endpoint"
-    ids, following = _search(db, source, ("id",), conditions, {"endpoint": endpoint}, after, limit)
+    ids, following = _search(db, source, ("id",), conditions, values, after, limit)
     return Found(deliveries(db, ids), following)
 
 

@@ -46,6 +46,7 @@ def erase(db: Db, tombstone: Tombstone) -> None:
     save(db, "tombstones", [tombstone])
     db.execute("DELETE FROM workspaces WHERE id = ?", (tombstone.purging,))
     db.execute("DELETE FROM sessions WHERE workspace_id = ?", (tombstone.purging,))
+    _forget_waiting_alerts(db, tombstone.purging or "")
 
 
 def purge(db: Db, workspace_id: str, limit: int) -> bool:
@@ -58,10 +59,9 @@ def purge(db: Db, workspace_id: str, limit: int) -> bool:
 
 def finish_purge(db: Db, workspace_id: str, alerts_workspace: str) -> None:
     """Remove the alerts that name the workspace, and with them the last copy of its id."""
-    mention = f'"workspaceId":{as_json(workspace_id)}'.encode()
-    db.execute("DELETE FROM alerts WHERE instr(data, ?)", (mention,))
+    _forget_waiting_alerts(db, workspace_id)
     query = "SELECT json_group_array(key) FROM events WHERE workspace_id = ? AND instr(data, ?)"
-    keys = (one(db, query, (alerts_workspace, mention)),)
+    keys = (one(db, query, (alerts_workspace, _mention(workspace_id))),)
     of_alerts = "FROM deliveries WHERE event IN (SELECT value FROM json_each(?))"
     # Ending them first keeps the backlog's counts true.
     db.execute(
@@ -71,3 +71,11 @@ def finish_purge(db: Db, workspace_id: str, alerts_workspace: str) -> None:
     db.execute(f"DELETE {of_alerts}", keys)
     db.execute("DELETE FROM events WHERE key IN (SELECT value FROM json_each(?))", keys)
     db.execute("UPDATE tombstones SET purging = NULL WHERE digest = ?", (digest(workspace_id),))
+
+
+def _forget_waiting_alerts(db: Db, workspace_id: str) -> None:
+    db.execute("DELETE FROM alerts WHERE instr(data, ?)", (_mention(workspace_id),))
+
+
+def _mention(workspace_id: str) -> bytes:
+    return f'"workspaceId":{as_json(workspace_id)}'.encode()

@@ -1,6 +1,7 @@
 """The JSON API. On the control socket every caller is the operator; elsewhere a token says who."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
 
 import msgspec
@@ -52,6 +53,9 @@ def api_application(manager: Manager, *, trusted: bool) -> web.Application:
     def handler(answer: Callable[[web.Request, Caller], Awaitable[web.Response]]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             caller = None
+            # The body comes first, or a client could hold it back until its session is revoked.
+            if len(await request.read()) > LARGEST_BODY:
+                raise web.HTTPRequestEntityTooLarge(LARGEST_BODY, LARGEST_BODY + 1)
             try:
                 caller = await identify(request)
                 return await answer(request, caller)
@@ -72,16 +76,22 @@ def api_application(manager: Manager, *, trusted: bool) -> web.Application:
 
 
 async def _call(route: Route, request: web.Request, caller: Caller) -> web.Response:
-    body = await request.read()
-    if len(body) > LARGEST_BODY:
-        raise web.HTTPRequestEntityTooLarge(LARGEST_BODY, len(body))
     arguments: list[object] = list(request.match_info.values())
-    if route.query is not None:
-        arguments.append(requests.from_text_values(request.query, route.query))
-    if route.body is not None:
-        arguments.append(requests.from_json(body or b"{}", route.body))
+    # Checked on every route, since a rotate?graceSeconds=0 must not pass for a success.
+    query = requests.from_text_values(_parameters(request), route.query or requests.Request)
+    body = requests.from_json(await request.read() or b"{}", route.body or requests.Request)
+    arguments += [value for value, kind in ((query, route.query), (body, route.body)) if kind]
     answer = await route.operation(caller, *arguments)
     return web.Response(status=route.status) if answer is None else _json(answer, route.status)
+
+
+def _parameters(request: web.Request) -> Mapping[str, str]:
+    if re.search("[\ud800-\udfff]", request.raw_path):  # bytes that did not decode
+        raise errors.Invalid("the path and the query must be UTF-8")
+    for name in request.query:
+        if len(request.query.getall(name)) > 1:
+            raise errors.Invalid(f"{name} is given more than once", field=name)
+    return request.query
 
 
 def _refusal(error: DispatcherError, caller: Caller | None) -> web.Response:
