@@ -1,10 +1,12 @@
 """Making a new state for an outbox that may already hold rows."""
 
 from contextlib import closing
+from pathlib import Path
 
 from dispatcher.clock import Clock
 from dispatcher.config import Config
 from dispatcher.database import connect
+from dispatcher.errors import ConfigError
 from dispatcher.outbox import reads
 from dispatcher.store import files, trail
 
@@ -17,7 +19,17 @@ def create_state(config: Config, clock: Clock) -> None:
         seq = reads.last_number_before(app, now - config.state.retention)
         rows = reads.read_page(app, seq, 1, now, max_bytes, backward=True).rows
     anchors = [row.anchor for row in rows if row.anchor]
-    config.state.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    config.state.directory.chmod(0o700)
+    _make_private(config.state.directory)
     with files.lock_directory(config.state.directory):
         files.create_state(config.state.database, lambda db: trail.extend(db, anchors, now))
+
+
+def _make_private(directory: Path) -> None:
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    is_shared = any(not each.name.startswith("state.") for each in directory.iterdir())
+    if is_shared and directory.stat().st_mode & 0o077:
+        raise ConfigError(
+            f"{directory} holds other files, and making it private could lock their users out",
+            hint="Give state.directory a folder of its own.",
+        )
+    directory.chmod(0o700)

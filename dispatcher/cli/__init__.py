@@ -2,14 +2,24 @@
 
 import click
 
-from dispatcher.cli import lifecycle, operations
+from dispatcher.cli import endpoints, history, lifecycle, operations, workspaces
 from dispatcher.cli.failures import ReportingGroup
 from dispatcher.cli.invocation import share_options
 
 
 @click.group(
     cls=ReportingGroup,
-    commands=[lifecycle.init, lifecycle.run, *operations.COMMANDS],
+    commands=[
+        lifecycle.init,
+        lifecycle.run,
+        lifecycle.demo,
+        endpoints.endpoint,
+        history.delivery,
+        history.event,
+        workspaces.workspace,
+        workspaces.portal,
+        *operations.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="webhook-dispatcher")

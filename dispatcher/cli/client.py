@@ -34,7 +34,7 @@ class Client:
     def __init__(self, control_socket: Path) -> None:
         self._path = control_socket
 
-    def get(self, path: str, **query: object) -> Any:
+    def get(self, path: str, **query: Any) -> Any:
         return self.request("GET", path, **query)
 
     def post(self, path: str, body: Json | None = None) -> Any:
@@ -70,14 +70,15 @@ class Client:
             raise Refused(answer)
         return answer
 
-    def collect(self, path: str, limit: int, cursor: str | None = None, **query: Any) -> Json:
-        """The first page of a list, with the items of those after it, up to ``limit``."""
-        first: Json = self.get(path, limit=min(limit, _LARGEST_PAGE), cursor=cursor, **query)
-        while first["next"] is not None and (wanted := limit - len(first["items"])) > 0:
-            page = self.get(path, limit=min(wanted, _LARGEST_PAGE), cursor=first["next"], **query)
-            first["items"] += page["items"]
-            first["next"] = page["next"]
-        return first
+    def collect(self, path: str, limit: int, **query: Any) -> Json:
+        """A list's first ``limit`` items, whatever pages they are on, and if there are ``more``."""
+        found: Json = self.get(path, limit=min(limit, _LARGEST_PAGE), **query)
+        cursor = found.pop("next")
+        while cursor is not None and (wanted := limit - len(found["items"])) > 0:
+            page = self.get(path, limit=min(wanted, _LARGEST_PAGE), cursor=cursor, **query)
+            found["items"] += page["items"]
+            cursor = page["next"]
+        return found | {"more": cursor is not None}
 
     def _connect(self, timeout: float | None) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from dispatcher.cli.output import plain, say
+from dispatcher.cli.output import say
 from dispatcher.errors import DispatcherError
 
 _INTERRUPTED = 130
@@ -21,9 +21,6 @@ class ReportingGroup(click.Group):
             raise
         except KeyboardInterrupt:
             context.exit(_INTERRUPTED)
-        except click.UsageError as error:
-            error.message = plain(error.message)
-            raise
         except DispatcherError as error:
             _report(error.message, error.hint)
         except OSError as error:
@@ -31,6 +28,8 @@ class ReportingGroup(click.Group):
             denied = isinstance(error, PermissionError)
             hint = "Run this as a user who may use that file." if denied else None
             _report(f"{place}{error.strerror or error}", hint)
+        except UnicodeError:
+            _report("a name or a path is not valid UTF-8", None)
         except sqlite3.Error as error:
             _report(f"SQLite: {error}", "`dispatcher doctor` checks both databases.")
         context.exit(1)

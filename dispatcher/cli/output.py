@@ -42,7 +42,8 @@ def print_json(value: object) -> None:
 def print_block(title: str, text: str) -> None:
     """Several lines, indented so that none can pass for the command's own."""
     click.secho(f"\n{plain(title)}", bold=True)
-    click.echo("\n".join("  " + plain(x.expandtabs(4)) for x in text.splitlines()))
+    lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
+    click.echo("\n".join("  " + plain(line.expandtabs(4)) for line in lines))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -57,8 +58,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     from rich.table import Table
 
     drawn = Table(box=None, pad_edge=False, show_header=any(headings))
-    for heading in headings:
-        drawn.add_column(text(heading.upper()), overflow="fold")
+    for place, heading in enumerate(headings):
+        # The first column holds what people copy, so a narrow terminal folds the others.
+        drawn.add_column(text(heading.upper()), overflow="fold", no_wrap=place == 0)
     for row in rows:
         drawn.add_row(*map(text, row))
     return drawn
