@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from dispatcher.engine.chore import AGAIN
 from dispatcher.engine.directory import Directory
-from dispatcher.engine.intake import Intake
 from dispatcher.engine.lane import Lane
 from dispatcher.engine.matching import Fields
 from dispatcher.engine.recorder import Recorder
@@ -20,7 +19,6 @@ from dispatcher.store.store import Store
 _BATCH = 512
 _REPLAY_BATCH = 128
 _CLOCK_CHECK = 5000  # deliver_at is wall time, which can jump while a timer runs
-_INTAKE_CHECK = 20
 UNDECIDED = -1  # a standing's retry_through, until the attempts before the request are stored
 
 
@@ -32,11 +30,10 @@ class Backlog:
         timeline: Timeline,
         scheduler: Scheduler,
         recorder: Recorder,
-        intake: Intake,
         on_scheduled: Callable[[], None],
     ) -> None:
         self._store, self._directory, self._timeline = store, directory, timeline
-        self._scheduler, self._recorder, self._intake = scheduler, recorder, intake
+        self._scheduler, self._recorder = scheduler, recorder
         self._on_scheduled = on_scheduled
         self.to_bring_forward: dict[Lane, None] = {}
 
@@ -44,15 +41,10 @@ class Backlog:
         next_at = await self._store.read_latest(queue.next_scheduled)
         if next_at is None:
             return None
-        through = wall = self._timeline.clock.wall()
-        if next_at > wall:
-            return min(next_at - wall, _CLOCK_CHECK)
-        if self._intake.behind:  # rows committed before its time come first
-            through = min(wall, self._intake.cursor.created_at or 0)
-            if next_at > through:
-                return _INTAKE_CHECK
-        now = self._timeline.now()
-        for key in await self._store.write(queue.release_scheduled, through, now, _BATCH):
+        moment = self._timeline.moment()
+        if next_at > moment.wall:
+            return min(next_at - moment.wall, _CLOCK_CHECK)
+        for key in await self._store.write(queue.release_scheduled, moment, _BATCH):
             if lane := self._directory.lanes.get(key):
                 lane.more = True
                 self._scheduler.offer(lane)

@@ -4,11 +4,12 @@ import asyncio
 
 from dispatcher.config import Config
 from dispatcher.engine.lane import Lane, WindowBudget, Workspace
-from dispatcher.engine.rate import with_limit
+from dispatcher.engine.rate import Rate, with_limit
 from dispatcher.errors import ConfigError
 from dispatcher.model import Endpoint, Row, Standing
 from dispatcher.outbox.rules import OPERATOR_WORKSPACE
 from dispatcher.store import workspaces
+from dispatcher.store.attempts import Spend
 from dispatcher.store.workspaces import Quotas, Tombstone
 from dispatcher.wire import Profile
 
@@ -22,6 +23,8 @@ class Directory:
         self.workspaces: dict[str, Workspace] = {}
         self.quotas: dict[str, Quotas] = {}
         self.tombstones: dict[str, Tombstone] = {}
+        # By digest. They outlive the endpoints, or replacing those would renew a quota.
+        self._workspace_rates: dict[str, Rate] = {}
         # Held from matching events until they are stored, and by whatever changes who matches.
         self.changing = asyncio.Lock()
 
@@ -83,7 +86,17 @@ class Directory:
 
     def apply_quotas(self, workspace_id: str) -> None:
         if workspace := self.workspaces.get(workspace_id):
-            workspace.rate = with_limit(workspace.rate, self.deliveries_per_minute(workspace_id))
+            digest, rates = workspaces.digest(workspace_id), self._workspace_rates
+            workspace.rate = with_limit(rates.get(digest), self.deliveries_per_minute(workspace_id))
+            if workspace.rate is not None:
+                rates[digest] = workspace.rate
+
+    def restore_spends(self, spends: list[Spend]) -> None:
+        """Count the last run's attempts against the rates."""
+        for at, key, digest in spends:
+            if (lane := self.lanes.get(key)) and lane.rate:
+                lane.rate.spend(at)
+            self._workspace_rates.setdefault(digest, Rate(1)).spend(at)
 
     def tombstone(self, workspace_id: str) -> Tombstone | None:
         return self.tombstones.get(workspaces.digest(workspace_id)) if self.tombstones else None

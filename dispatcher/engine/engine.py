@@ -94,7 +94,7 @@ class Engine:
             config, tail, store, directory, self._fanout, timeline, health, stats, self._on_intake
         )
         self._backlog = backlog = Backlog(
-            store, directory, timeline, scheduler, recorder, self.intake, self._on_scheduled
+            store, directory, timeline, scheduler, recorder, self._on_scheduled
         )
         self._retention = Retention(config, store, directory, timeline, scheduler, judge, stats)
         steps = {
@@ -119,13 +119,10 @@ class Engine:
         directory.tombstones = await store.read_latest(workspaces.load_tombstones)
         for endpoint, standing in await store.read_latest(endpoints.load):
             directory.restore(endpoint, standing)
-        lanes = directory.lanes
-        for at, key in await store.read_latest(attempts.rate_spends, self.timeline.now() - MINUTE):
-            if lane := lanes.get(key):
-                for rate in filter(None, (lane.rate, lane.workspace.rate)):
-                    rate.spend(at)
+        minute_ago = self.timeline.now() - MINUTE
+        directory.restore_spends(await store.read_latest(attempts.rate_spends, minute_ago))
         live, replayed = map(set, await store.read_latest(queue.endpoints_with_work))
-        for key, lane in lanes.items():
+        for key, lane in directory.lanes.items():
             lane.more, lane.more_replays = key in live, key in replayed
             if lane.standing.retry_through:
                 self._backlog.to_bring_forward[lane] = None
@@ -251,7 +248,7 @@ async def open_engine(
         stack.push_async_callback(egress.close)
 
         saved = await store.read_latest(facts.load)
-        timeline = Timeline(clock, store, saved)
+        timeline = Timeline(clock, store, saved, config.state.retention)
         receipts = stack.enter_context(closing(Receipts(config.state.directory / "receipts")))
         left = receipts.left_by(saved.run)
         if count := await store.write(attempts.record_missing, left, timeline.now()):

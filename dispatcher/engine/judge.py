@@ -70,7 +70,7 @@ class Judge:
             standing = lane.standing
             if not succeeded:
                 self._fail_endpoint(lane, job, reply, attempt)
-            elif standing.failures:
+            elif standing.failures or standing.alerted:
                 self._recover(lane)
             standing.last_at, standing.last_status = started_at, status
             standing.last_error = attempt.error
@@ -102,7 +102,12 @@ class Judge:
                     "consecutiveFailures": standing.failures,
                     "error": standing.last_error,
                 }
-                self.alert(lane, alerts.about_endpoint("endpoint.failing", lane, **details))
+                self._alert_change("endpoint.failing", lane, **details)
+
+    def _alert_change(self, type: str, lane: Lane, **details: object) -> None:
+        """With its time, since in a flood the alerts of one type can pass those of another."""
+        at = format_time(self._timeline.clock.wall())
+        self.alert(lane, alerts.about_endpoint(type, lane, at=at, **details))
 
     def _fail_delivery(self, lane: Lane, job: Job, reply: Reply, attempt: Attempt) -> None:
         attempt.error = policy.describe_failure(reply)
@@ -145,8 +150,7 @@ class Judge:
             standing.status, standing.reason = "disabled", reason
             lane.forget_window()
             log.warning("endpoint disabled", reason=reason, **_ids(lane, job))
-            details = {"reason": reason, "error": attempt.error}
-            self.alert(lane, alerts.about_endpoint("endpoint.disabled", lane, **details))
+            self._alert_change("endpoint.disabled", lane, reason=reason, error=attempt.error)
 
     def _recover(self, lane: Lane) -> None:
         standing, outage = lane.standing, lane.profile.retry.on_recovery_after
@@ -155,7 +159,7 @@ class Judge:
             self._bring_retries_forward(lane)
         if standing.alerted:
             log.info("endpoint recovered", endpoint=lane.endpoint.id, workspace=lane.workspace.id)
-            self.alert(lane, alerts.about_endpoint("endpoint.recovered", lane))
+            self._alert_change("endpoint.recovered", lane)
         standing.failures, standing.failing_since, standing.alerted = 0, None, False
 
 

@@ -95,7 +95,9 @@ class Lane:
 
     @property
     def flowing(self) -> bool:
-        return self.standing.status == "active" and not self.unsettled and not self.deleted
+        if self.unsettled and self.endpoint.ordered:
+            return False
+        return self.standing.status == "active" and not self.deleted
 
     @property
     def held_in_order(self) -> bool:
@@ -117,11 +119,12 @@ class Lane:
 
     def push_fresh(self, job: Job) -> None:
         """Take a new delivery straight in, or leave it to a refill where order or room says so."""
-        if (
+        if self.endpoint.ordered:  # only the store knows what is ahead of it
+            self.more |= self.retry_at is None  # or else the retry's timer brings the refill
+        elif (
             self.more
             or self.refilling
             or not self.flowing
-            or self.held_in_order
             or len(self.window) >= DEEPEST_WINDOW
             or self.held_bytes + job.size > self._budget.share(0)
         ):

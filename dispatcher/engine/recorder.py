@@ -11,7 +11,7 @@ from dispatcher.engine.rate import MINUTE
 from dispatcher.engine.timeline import Timeline
 from dispatcher.errors import Unavailable
 from dispatcher.model import DELIVERED, Attempt
-from dispatcher.store import alerts, attempts, endpoints, receipts
+from dispatcher.store import alerts, attempts, endpoints, receipts, workspaces
 from dispatcher.store.alerts import Alert
 from dispatcher.store.receipts import Receipts
 from dispatcher.store.sql import Db
@@ -25,7 +25,7 @@ class Batch:
         self.attempts: list[Attempt] = []
         self.lanes: set[Lane] = set()  # whose standing changed
         self.alerts: list[Alert] = []
-        self.spends: list[tuple[int, int]] = []
+        self.spends: list[attempts.Spend] = []
 
 
 class Recorder:
@@ -34,12 +34,8 @@ class Recorder:
     def __init__(
         self, store: Store, timeline: Timeline, receipts: Receipts, health: Health
     ) -> None:
-        self._store, self._timeline, self._receipts, self._health = (
-            store,
-            timeline,
-            receipts,
-            health,
-        )
+        self._store, self._timeline = store, timeline
+        self._receipts, self._health = receipts, health
         self.on_stored: list[Callable[[Batch], None]] = []
         self.has_room = True  # while it has none, nothing more is to be sent
         self.unstored = 0
@@ -68,7 +64,7 @@ class Recorder:
 
     async def spend(self, lane: Lane, at: int) -> None:
         """Store the use of a rate before the attempt, so that a crash cannot grant it twice."""
-        self._open.spends.append((at, lane.endpoint.key))
+        self._open.spends.append((at, lane.endpoint.key, workspaces.digest(lane.workspace.id)))
         await self.flush()
 
     async def run(self) -> None:

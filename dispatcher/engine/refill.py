@@ -9,7 +9,8 @@ from dispatcher.engine.lane import DEEPEST_WINDOW, JOB_BYTES, Lane, WindowBudget
 from dispatcher.engine.timeline import Timeline
 from dispatcher.errors import Unavailable
 from dispatcher.store import queue
-from dispatcher.store.queue import Picked, Want
+from dispatcher.store.queue import Moment, Picked, Want
+from dispatcher.store.sql import Db
 from dispatcher.store.store import Store
 
 _JOBS_A_PASS = 1024
@@ -48,13 +49,14 @@ class Refiller:
 
     async def run_once(self) -> None:
         wants, asked = self._plan()
-        now = self._timeline.now()
-        results: dict[int, Picked] = {}
+        now, results = self._timeline.now(), {}
         try:
             # On the writer, so that it falls in order with the results and events around it.
-            results = await self._store.read_latest(
-                lambda db: {k: v for want in wants for k, v in queue.pick(db, want, now).items()}
-            )
+            if any(want.ordered for want in wants):
+                moment = self._timeline.moment()
+                results = await self._store.write(_release_and_pick, wants, now, moment)
+            else:
+                results = await self._store.read_latest(_pick, wants, now)
         finally:
             for lane, want, generation in asked:
                 lane.refilling = False
@@ -102,6 +104,18 @@ class Refiller:
         else:
             lane.more |= len(jobs) >= want.limit
             lane.note_retry(picked.retry_at)
+
+
+def _pick(db: Db, wants: list[Want], now: int) -> dict[int, Picked]:
+    return {key: picked for want in wants for key, picked in queue.pick(db, want, now).items()}
+
+
+def _release_and_pick(db: Db, wants: list[Want], now: int, moment: Moment) -> dict[int, Picked]:
+    """On an ordered lane, nothing may pass a scheduled delivery whose time has come."""
+    for want in wants:
+        for key in want.lanes if want.ordered and not want.replays else ():
+            queue.release_scheduled(db, moment, want.limit, key)
+    return _pick(db, wants, now)
 
 
 def _depth(lane: Lane, share: int) -> int:

@@ -38,12 +38,8 @@ class Retention:
         stats: Stats,
     ) -> None:
         self._config, self._store, self._directory = config, store, directory
-        self._timeline, self._scheduler, self._judge, self._stats = (
-            timeline,
-            scheduler,
-            judge,
-            stats,
-        )
+        self._timeline, self._scheduler = timeline, scheduler
+        self._judge, self._stats = judge, stats
         self._table, self._after, self._horizon = "deliveries", 0, 0
 
     async def run_once(self) -> int:
@@ -76,11 +72,8 @@ class Retention:
         return max(AGAIN, self._horizon + rest - self._timeline.horizon(keep))
 
     async def _step_deliveries(self, last: int) -> None:
-        now, lanes, alerting = (
-            self._timeline.now(),
-            self._directory.lanes,
-            self._judge.alerts_wanted,
-        )
+        now, lanes = self._timeline.now(), self._directory.lanes
+        alerting = self._judge.alerts_wanted
 
         def step(db: Db) -> list[Expired]:
             expired = retention.expire(db, self._after, last, self._horizon, now)

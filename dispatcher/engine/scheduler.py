@@ -31,7 +31,7 @@ class Scheduler:
     ) -> None:
         self._timeline, self._recorder = timeline, recorder
         self.start: Callable[[Turn], None]  # set by the sender
-        self.slots = Slots(max_in_flight)
+        self.slots = Slots(max_in_flight, self.offer)
         self.refiller = Refiller(store, timeline, directory.budget, health, self._on_filled)
         self.allowance: int | None = None  # how many more attempts may start; None is any number
         self._held_back: dict[Lane, None] = {}
@@ -63,7 +63,7 @@ class Scheduler:
 
     def end_turn(self, turn: Turn) -> None:
         lane, _, pool, weight = turn
-        self.slots.give_back(lane, pool, weight, self.offer)
+        self.slots.give_back(lane, pool, weight)
         if lane.workspace.waiting:
             self.serve_workspace(lane.workspace)
         self.offer(lane)
@@ -95,6 +95,7 @@ class Scheduler:
         self._wheel.cancel(lane)
 
     def close(self) -> None:
+        self.slots.close()
         if self._timer is not None:
             self._timer.cancel()
 
@@ -133,7 +134,7 @@ class Scheduler:
 
     def _on_filled(self, lane: Lane) -> None:
         self.arm_retry(lane)
-        self.offer(lane)
+        self.offer(lane, just_woke=not lane.standing.failures)
 
     def _wake_by(self, waiter: Lane | Workspace, at: int) -> None:
         deadline = self._wheel.deadline(waiter)

@@ -46,7 +46,6 @@ class Sender:
         self._next_turns: list[Turn] | None = None
         self._tests: dict[str, asyncio.Future[Attempt | None]] = {}
         self._resends: dict[int, asyncio.Event] = {}
-        self._ordered_failures: set[int] = set()
         self._probe: asyncio.TimerHandle | None = None
         self._halt: Unavailable | None = None
         scheduler.start = self._start
@@ -147,6 +146,8 @@ class Sender:
             if not following:
                 return
             turn = following[0]
+            if attempt is not None and attempt.status is None:
+                await asyncio.sleep(0)  # the guard can refuse a whole window without one wait
 
     def _is_wanted(self, lane: Lane, job: Job) -> bool:
         """The last look, since a pause or a deletion may have come after the turn was given."""
@@ -174,12 +175,9 @@ class Sender:
             lane.forget_window()
         elif not lane.deleted:
             if attempt.outcome != DELIVERED:
-                if lane.endpoint.ordered:
-                    lane.unsettled += 1
-                    self._ordered_failures.add(job.delivery)
+                lane.unsettled += 1
+                if lane.endpoint.ordered or not lane.proven:  # one that hangs needs little memory
                     lane.forget_window()
-                elif not lane.proven:
-                    lane.forget_window()  # a lane that hangs needs little memory
             self._recorder.add(lane, attempt)
 
     def _release(self, batch: Batch) -> None:
@@ -188,17 +186,15 @@ class Sender:
         for attempt in batch.attempts:
             delivery = attempt.delivery
             if (lane := lanes.get(attempt.endpoint)) is None:
-                self._ordered_failures.discard(delivery)
                 continue
             lane.claimed.discard(delivery)
             if attempt.outcome != DELIVERED:
                 lane.note_retry(attempt.retry_at)
-                if delivery in self._ordered_failures:
-                    self._ordered_failures.remove(delivery)
-                    lane.unsettled -= 1
-                    lane.more = True
+                lane.unsettled -= 1
+                lane.more |= lane.endpoint.ordered
             if attempt.kind == RESEND or delivery in self._resends:
                 lane.forget_window()
+                lane.more_replays = True  # in case it is one, which a refill passed over as claimed
                 if attempt.kind == RESEND and (stored := self._resends.pop(delivery, None)):
                     stored.set()
         for lane in batch.lanes:

@@ -8,12 +8,16 @@ import secrets
 from dispatcher.clock import Clock
 from dispatcher.store import facts
 from dispatcher.store.facts import Facts
+from dispatcher.store.queue import Moment
 from dispatcher.store.store import Store
+
+_JITTER = 10  # the two clocks are not read at the same instant
 
 
 class Timeline:
-    def __init__(self, clock: Clock, store: Store, saved: Facts) -> None:
-        self.clock, self._store, self._saved = clock, store, saved
+    def __init__(self, clock: Clock, store: Store, saved: Facts, retention: int) -> None:
+        self.clock, self._store, self._saved, self._retention = clock, store, saved, retention
+        self._skew = saved.skew
         self._origin = max(clock.wall() - saved.skew, saved.last_seen) - clock.monotonic()
         self._downtimes: list[tuple[int, int]] = []
 
@@ -29,7 +33,13 @@ class Timeline:
         return self._origin + self.clock.monotonic()
 
     def skew(self) -> int:
-        return self.clock.wall() - self.now()
+        """Wall minus steady time. It holds still between jumps, so that equal times stay equal."""
+        if abs((measured := self.clock.wall() - self.now()) - self._skew) > _JITTER:
+            self._skew = measured
+        return self._skew
+
+    def moment(self) -> Moment:
+        return Moment(self.clock.wall(), self.skew(), self.horizon(self._retention // 100))
 
     def as_wall(self, steady: int) -> int:
         return steady + self.skew()

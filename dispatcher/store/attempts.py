@@ -7,6 +7,8 @@ from msgspec.structs import astuple
 from dispatcher.model import AUTOMATIC, DELIVERED, RESEND, Attempt
 from dispatcher.store.sql import Db, insert_many, one
 
+Spend = tuple[int, int, str]  # the time, the endpoint, and the digest of its workspace
+
 _ATTEMPTS = f"attempts ({', '.join(Attempt.__struct_fields__)})"
 
 # A delivery that expired during its attempt stays failed, unless the attempt succeeded.
@@ -53,11 +55,11 @@ def record_missing(db: Db, successes: Sequence[Attempt], now: int) -> int:
     return len(missing)
 
 
-def spend_rates(db: Db, spends: Sequence[tuple[int, int]], forget_before: int) -> None:
+def spend_rates(db: Db, spends: Sequence[Spend], forget_before: int) -> None:
     db.execute("DELETE FROM rate_spends WHERE at < ?", (forget_before,))
     insert_many(db, "rate_spends", spends)
 
 
-def rate_spends(db: Db, since: int) -> list[tuple[int, int]]:
-    query = "SELECT at, endpoint FROM rate_spends WHERE at > ? ORDER BY at"
+def rate_spends(db: Db, since: int) -> list[Spend]:
+    query = "SELECT at, endpoint, workspace FROM rate_spends WHERE at > ? ORDER BY at"
     return db.execute(query, (since,)).fetchall()

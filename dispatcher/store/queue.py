@@ -10,8 +10,6 @@ from dispatcher.store.sql import Db, as_json, one
 
 _UNCLAIMED = "endpoint = lane.value AND id NOT IN claimed"
 _PENDING = f"deliveries INDEXED BY deliveries_pending WHERE {_UNCLAIMED} AND state < 4"
-_HEAD_OF_LINE = f"""deliveries INDEXED BY deliveries_retrying
-                    WHERE {_UNCLAIMED} AND state = {RETRYING} ORDER BY place, id LIMIT 1"""
 _RESENDS = (
     f"SELECT id FROM deliveries INDEXED BY deliveries_to_resend WHERE {_UNCLAIMED} AND resend"
 )
@@ -27,7 +25,7 @@ def _pick_query(retry_at: str, *sources: str) -> str:
     return f"""
     WITH claimed AS MATERIALIZED (SELECT value FROM json_each(:claimed))
     SELECT CAST(json_group_array(json_array(
-             d.endpoint, d.place, d.id, d.event, d.state, d.attempts, d.tries, d.resend,
+             d.endpoint, d.place, d.id, d.due_at, d.event, d.state, d.attempts, d.tries, d.resend,
              length(e.data) + coalesce(length(e.meta), 0), length(e.data), e.workspace_id, e.id,
              e.type, iif(length(e.data) + length(e.meta) <= :inline, e.meta, NULL),
              e.occurred_at, e.created_at, e.deliver_at)) AS BLOB),
@@ -40,8 +38,6 @@ def _pick_query(retry_at: str, *sources: str) -> str:
     CROSS JOIN events AS e ON e.key = d.event"""
 
 
-# An ordered endpoint gets nothing new while an earlier delivery waits for its retry.
-_NOTHING_AHEAD = f"(SELECT id FROM {_HEAD_OF_LINE}) IS NULL"
 _PICK = {
     (False, False): _pick_query(
         f"SELECT min(due_at) FROM {_PENDING} AND state = {RETRYING} AND due_at > :now",
@@ -50,10 +46,11 @@ _PICK = {
         _next_in(QUEUED),
     ),
     (True, False): _pick_query(
-        f"SELECT due_at FROM {_HEAD_OF_LINE}",
+        "NULL",
         f"{_RESENDS} LIMIT :limit",
-        f"SELECT id FROM (SELECT id, due_at FROM {_HEAD_OF_LINE}) WHERE due_at <= :now",
-        _next_in(QUEUED, f"due_at <= iif({_NOTHING_AHEAD}, 1 << 62, -1)"),
+        f"""SELECT id FROM deliveries INDEXED BY deliveries_retrying
+            WHERE {_UNCLAIMED} AND state = {RETRYING} ORDER BY place, id LIMIT :limit""",
+        _next_in(QUEUED),
     ),
     (False, True): _pick_query("NULL", _next_in(REPLAYING)),
 }
@@ -61,7 +58,7 @@ _PICK[True, True] = _PICK[False, True]
 
 _Optional = int | None
 _decode_listing = msgspec.json.Decoder(
-    list[tuple[*(int,) * 10, str, str, str, str | None, int, int, _Optional]]  # type: ignore[misc]
+    list[tuple[*(int,) * 11, str, str, str, str | None, int, int, _Optional]]  # type: ignore[misc]
 ).decode
 _decode_retry_times = msgspec.json.Decoder(dict[int, _Optional]).decode
 
@@ -94,7 +91,7 @@ def pick(db: Db, want: Want, now: int) -> dict[int, Picked]:
     ((listing, payloads, retry_times),) = db.execute(query, values).fetchall()
     found, start = [], 0
     for (
-        endpoint, place, id, key, state, attempts, tries, resend, size, data_size,
+        endpoint, place, id, due_at, key, state, attempts, tries, resend, size, data_size,
         workspace_id, event_id, type, meta, occurred_at, created_at, deliver_at,
     ) in _decode_listing(listing):  # fmt: skip
         data = b""
@@ -104,10 +101,18 @@ def pick(db: Db, want: Want, now: int) -> dict[int, Picked]:
         event = Event(workspace_id, event_id, type, data, meta, occurred_at, created_at)
         kind = RESEND if resend else AUTOMATIC
         job = Job(id, key, event, size, state, attempts, tries, kind, deliver_at)
-        found.append((place, id, endpoint, job))
+        found.append((place, id, endpoint, due_at, job))
     picked = {lane: Picked([], at) for lane, at in _decode_retry_times(retry_times).items()}
-    for _, _, endpoint, job in sorted(found):
-        picked[endpoint].jobs.append(job)
+    for _, _, endpoint, due_at, job in sorted(found):
+        line = picked[endpoint]
+        if want.ordered and job.kind != RESEND:
+            # The line ends at a retry that is not due, or where one state's rows may have run out.
+            if line.retry_at is not None or len(line.jobs) >= want.limit:
+                continue
+            if job.state == RETRYING and due_at > now:
+                line.retry_at = due_at
+                continue
+        line.jobs.append(job)
     return picked
 
 
@@ -120,27 +125,35 @@ def endpoints_with_work(db: Db) -> tuple[list[int], list[int]]:
     return _column(db, live), _column(db, f"{with_state} = {REPLAYING}")
 
 
-def _column(db: Db, query: str) -> list[int]:
-    listing = one(db, f"SELECT json_group_array(endpoint) FROM ({query})")
+def _column(db: Db, query: str, values: object = ()) -> list[int]:
+    listing = one(db, f"SELECT json_group_array(endpoint) FROM ({query})", values)
     return msgspec.json.decode(listing, type=list[int])
 
 
-def release_scheduled(db: Db, through: int, now: int, limit: int) -> set[int]:
-    """Queue deliveries whose deliver_at has come, in that order, and return their endpoints."""
-    listing = one(
-        db,
-        f"""SELECT json_group_array(json_array(due_at, id, endpoint)) FROM (
-              SELECT * FROM deliveries INDEXED BY deliveries_scheduled
-              WHERE state = {SCHEDULED} AND due_at <= ? ORDER BY due_at, id LIMIT ?)""",
-        (through, limit),
-    )
-    due = sorted(msgspec.json.decode(listing))
-    db.execute(
-        f"""UPDATE deliveries SET state = {QUEUED}, place = :now + n.key, due_at = :now + n.key
-            FROM json_each(:ids) AS n WHERE deliveries.id = n.value""",
-        {"now": now * 1000, "ids": as_json([id for _, id, _ in due])},
-    )
-    return {endpoint for _, _, endpoint in due}
+class Moment(Struct):
+    """What turns a deliver_at, which is wall time, into a place in line."""
+
+    wall: int
+    skew: int
+    earliest: int  # steady; keeps a clock that was set forward from making a delivery look old
+
+
+def release_scheduled(db: Db, moment: Moment, limit: int, endpoint: int | None = None) -> set[int]:
+    """Queue deliveries whose deliver_at has come, earliest first, and return their endpoints."""
+    source = "deliveries_scheduled WHERE"
+    if endpoint is not None:
+        source = "deliveries_pending WHERE endpoint = :endpoint AND state < 4 AND"
+    values = {"endpoint": endpoint, "limit": limit, **msgspec.structs.asdict(moment)}
+    due = f"""SELECT id, endpoint FROM deliveries INDEXED BY {source}
+              state = {SCHEDULED} AND due_at <= :wall ORDER BY due_at, id LIMIT :limit"""
+    if endpoints := set(_column(db, due, values)):
+        place = "max(due_at - :skew, made_at, :earliest) * 1000"
+        db.execute(
+            f"""UPDATE deliveries SET state = {QUEUED}, place = {place}, due_at = {place}
+                WHERE id IN (SELECT id FROM ({due}))""",
+            values,
+        )
+    return endpoints
 
 
 def next_scheduled(db: Db) -> int | None:

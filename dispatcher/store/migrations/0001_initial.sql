@@ -153,8 +153,9 @@ CREATE INDEX attempts_by_endpoint ON attempts (endpoint);
 
 -- The last minute's attempts where a rate applies, written before each is sent.
 CREATE TABLE rate_spends (
-  at       INTEGER NOT NULL,  -- steady
-  endpoint INTEGER NOT NULL
+  at        INTEGER NOT NULL,  -- steady
+  endpoint  INTEGER NOT NULL,
+  workspace TEXT NOT NULL      -- SHA-256 of its id
 ) STRICT;
 CREATE INDEX rate_spends_by_time ON rate_spends (at);
 
