@@ -49,7 +49,8 @@ def parse_time(text: str) -> int:
     text = text.strip()
     try:
         if text[4:5] == "-":
-            moment = datetime.fromisoformat(text)
+            # Some ORMs put a space before the offset.
+            moment = datetime.fromisoformat(text.upper().replace(" +", "+").replace(" -", "-"))
             if moment.tzinfo is None:
                 moment = moment.replace(tzinfo=UTC)
             milliseconds = (moment - _EPOCH) // _MILLISECOND

@@ -1,12 +1,14 @@
 """The config file: its settings, their defaults, and where it is found."""
 
+import difflib
 import ipaddress
 import os
 import re
 import tomllib
+from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta, field
@@ -138,6 +140,10 @@ class ApiConfig(Section, frozen=True):
     manager_roles: tuple[str, ...] = ("owner", "admin")
     session_lifetime: Duration = Duration.parse("1h")
 
+    def __post_init__(self) -> None:
+        if self.session_lifetime < 1000:
+            raise ValueError("session_lifetime must be a second or more")
+
 
 class PortalConfig(Section, frozen=True):
     title: str = "Webhooks"
@@ -189,14 +195,28 @@ def load_config(path: Path) -> Config:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise ConfigError(
+            f"{path} is not valid TOML: {error}",
+            hint='Text, paths and durations go in straight quotes, as in retention = "14d".',
+        ) from None
     document.setdefault("outbox", {})
     if isinstance(state := document.setdefault("state", {}), dict):
         state.setdefault("directory", "dispatcher-state")
+    if isinstance(catalogue := document.get("catalogue"), dict):
+        document["catalogue"] = dict(_undotted(catalogue))
     try:
         return convert_settings(document, Config, folder=path.absolute().parent)
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{path}: {error}", hint=error.hint) from None
+
+
+def _undotted(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """TOML reads ``task.moved = "..."`` as a table ``task``, where an event type is meant."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _undotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def convert_settings(document: object, kind: type[T], at: str = "", folder: Path = Path()) -> T:
@@ -216,4 +236,25 @@ def convert_settings(document: object, kind: type[T], at: str = "", folder: Path
         key = (at + path.rstrip("`")).lstrip(".")
         problem = problem.replace("Object contains unknown field", "unknown key")
         problem = problem.replace("Object missing required field", "missing key")
-        raise ConfigError(f"{key}: {problem}" if key else problem) from None
+        unknown = re.fullmatch("unknown key `(.*)`", problem)
+        hint = unknown and _suggest(kind, at, f"{key}.{unknown[1]}".lstrip("."))
+        raise ConfigError(f"{key}: {problem}" if key else problem, hint=hint) from None
+
+
+def _suggest(kind: type[Any], at: str, key: str) -> str | None:
+    """The setting that a misspelt key, or one under the wrong heading, most likely means."""
+    known = setting_names(kind, f"{at}." if at else "")
+    misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    close = difflib.get_close_matches(key, misplaced or known, 1, cutoff=0 if misplaced else 0.8)
+    return f"Did you mean {close[0]}?" if close else None
+
+
+def setting_names(kind: type[Any], prefix: str = "") -> list[str]:
+    """Every table and key below a type, such as ``state`` and ``state.retention``."""
+    if not (isinstance(kind, type) and issubclass(kind, Section)):
+        return []
+    names = []
+    for name, inner in get_type_hints(kind).items():
+        if name in kind.__struct_fields__:
+            names += [prefix + name, *setting_names(inner, f"{prefix}{name}.")]
+    return names

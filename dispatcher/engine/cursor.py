@@ -25,68 +25,96 @@ def anchor_of(row: Row) -> Anchor:
     return row.anchor
 
 
-async def find_agreement(
-    tail: Tail, store: Store, cursor: Anchor, following: Row | None, suspicious: bool
-) -> Agreement | None:
-    """None if the cursor is good. Raises ``Unavailable`` where there is no telling.
+class CursorCheck:
+    """For when the cursor's token is not where it was left."""
 
-    ``following`` is the first row past the cursor. Once ``suspicious``, a missing row is no longer
-    put down to the app's own trimming.
-    """
-    nearest = next(map(anchor_of, await tail.rows_down_from(cursor.seq, 1)), None)
-    if nearest is not None and (nearest.seq, nearest.identity) == (cursor.seq, cursor.identity):
-        return None
-    trimmed = not suspicious and await _looks_trimmed(tail, store, cursor, nearest)
-    if trimmed and (following is None or _is_later(anchor_of(following), cursor)):
-        return None
-    agreement = await _search(tail, store)
-    if trimmed and (agreement is None or agreement.row.seq == agreement.read_as):
-        return None
-    if agreement is None:
-        raise _cannot_tell(f"it has no row in common with those read so far, up to {cursor.seq}")
-    return agreement
+    def __init__(self, tail: Tail, store: Store) -> None:
+        self._tail, self._store = tail, store
+        self._cleared: object = None  # the last sight that a search put down to trimming
+
+    async def find_agreement(
+        self, cursor: Anchor, following: Anchor | None, suspicious: bool
+    ) -> Agreement | None:
+        """None if the cursor is good. Raises ``Unavailable`` where there is no telling.
+
+        ``following`` is the first row past the cursor. Once ``suspicious``, a missing row is no
+        longer put down to the app's own trimming.
+        """
+        nearest = next(map(anchor_of, await self._tail.rows_down_from(cursor.seq, 1)), None)
+        if nearest is not None and _is_same(nearest, cursor):
+            return None
+        known = await self._store.read(trail.at_or_before, nearest.seq if nearest else 0)
+        before_the_trail = nearest is not None and not known.seq
+        may_be_trimmed = (
+            not suspicious
+            and (nearest is None or before_the_trail or _is_same(nearest, known))
+            and await self._tail.query(reads.last_number_given) >= cursor.seq
+        )
+        sight = cursor, nearest, following
+        plainly = not before_the_trail and (following is None or _is_later(following, cursor))
+        if may_be_trimmed and (plainly or sight == self._cleared):
+            return None
+        agreement = await self._search()
+        if agreement is not None:
+            trimmed = may_be_trimmed and agreement.row.seq == agreement.read_as
+        else:
+            trimmed = may_be_trimmed and _ages_fit(cursor, nearest, following)
+        if trimmed:
+            self._cleared = sight
+            return None
+        if agreement is None:
+            raise _cannot_tell(f"it has no row in common with those read, up to {cursor.seq}")
+        return agreement
+
+    async def _search(self) -> Agreement | None:
+        """Walk down from the newest row to the first that was read before."""
+        oldest = await self._store.read(trail.first)
+        agreement: Agreement | None = None
+        stranger: Anchor | None = None
+        async with self._store.side_reader() as side:
+            await side.call(trail.index_identities)
+            seq = 2**63 - 1
+            while page := await self._tail.rows_down_from(seq, _ROWS_A_STEP):
+                rows = [anchor_of(row) for row in page]
+                known = await side.call(trail.find, [row.identity for row in rows])
+                for row in rows:
+                    read_as = known.get(row.identity)
+                    if agreement is None:
+                        agreement = None if read_as is None else Agreement(row, read_as)
+                        if agreement is not None and read_as == row.seq:
+                            return agreement
+                        continue
+                    # Renumbered: walk on, to be sure that no unread row was put among the read
+                    # ones. Only rows from before the trail may be unknown, and they come first.
+                    if read_as is None:
+                        stranger = row
+                    else:
+                        agreement.read_as = max(agreement.read_as, read_as)
+                    if stranger and (read_as is not None or _is_later(stranger, oldest)):
+                        raise _cannot_tell(f"row {stranger.seq} is unread, yet comes before others")
+                seq = rows[-1].seq - 1
+        return agreement
 
 
-async def _looks_trimmed(tail: Tail, store: Store, cursor: Anchor, nearest: Anchor | None) -> bool:
-    """The cursor's row is gone, but its number was given out and what is below it is unchanged."""
-    if await tail.query(reads.last_number_given) < cursor.seq:
-        return False
-    if nearest is None:
-        return True
-    known = await store.read(trail.at_or_before, nearest.seq)
-    return known.seq == 0 or (known.seq, known.identity) == (nearest.seq, nearest.identity)
+def _is_same(row: Anchor, other: Anchor) -> bool:
+    return (row.seq, row.identity) == (other.seq, other.identity)
 
 
 def _is_later(row: Anchor, than: Anchor) -> bool:
-    return None not in (row.created_at, than.created_at) and (
-        (row.created_at or 0) > (than.created_at or 0)
-    )
+    return than.created_at is not None and (row.created_at or 0) > than.created_at
 
 
-async def _search(tail: Tail, store: Store) -> Agreement | None:
-    """Walk down from the newest row to the first that was read before."""
-    oldest = await store.read(trail.first)
-    agreement, seq = None, 2**63 - 1
-    async with store.side_reader() as side:
-        await side.call(trail.index_identities)
-        while rows := [anchor_of(row) for row in await tail.rows_down_from(seq, _ROWS_A_STEP)]:
-            known = await side.call(trail.find, [row.identity for row in rows])
-            for row in rows:
-                read_as = known.get(row.identity)
-                if agreement is None and read_as is not None:
-                    agreement = Agreement(row, read_as)
-                    if read_as == row.seq:
-                        return agreement
-                # Renumbered: walk on, to be sure that no unread row was put among the read ones.
-                elif agreement is not None and read_as is None and _is_later(row, oldest):
-                    raise _cannot_tell(f"row {row.seq} is unread, yet comes before rows that were")
-            seq = rows[-1].seq - 1
-    return agreement
+def _ages_fit(cursor: Anchor, nearest: Anchor | None, following: Anchor | None) -> bool:
+    """Whether the rows on either side of a deleted cursor can have been its neighbours."""
+    if nearest is not None and _is_later(nearest, cursor):
+        return False
+    return following is None or following.seq == cursor.seq + 1 or not _is_later(cursor, following)
 
 
 def _cannot_tell(why: str) -> Unavailable:
     return Unavailable(
         f"the outbox was restored or replaced, and intake has stopped: {why}",
         code=MISMATCH,
-        hint="Put the right database back, or say where to go on with `dispatcher outbox resume`.",
+        hint="Put the right database back. Or pause the endpoints whose workspace ids may now be "
+        "another customer's, and say where to go on with `dispatcher outbox resume`.",
     )

@@ -11,7 +11,7 @@ import structlog
 
 from dispatcher.config import Config
 from dispatcher.engine import cursor
-from dispatcher.engine.cursor import Agreement, anchor_of
+from dispatcher.engine.cursor import CursorCheck, anchor_of
 from dispatcher.engine.directory import Directory
 from dispatcher.engine.fanout import Fanout
 from dispatcher.engine.health import Health
@@ -31,7 +31,7 @@ PAUSED_BY_RESTORE = (
     "The app's database was restored to a time before this endpoint was created. "
     "Check that the workspace is still the same customer's, then resume it."
 )
-_SECONDS_AFTER_FAULT, _SECONDS_AFTER_MISMATCH = 0.25, 3.0
+_SHORTEST_BREAK, _LONGEST_BREAK = 0.125, 2.0  # seconds between tries after a fault
 
 
 class Intake:
@@ -56,20 +56,27 @@ class Intake:
         self.halt: Unavailable | None = None
         self.mismatched = False
         self.looked_at = time.monotonic()
+        self._check = CursorCheck(tail, store)
+        self._short_of_disk = False
+        self._reported_oldest = 1
 
     async def run(self) -> None:
+        pause = _SHORTEST_BREAK
         while True:
             try:
                 while await self.run_once():
                     pass
                 self._health.clear("outbox")
+                pause = _SHORTEST_BREAK
                 while not await self._tail.wait():
                     self.looked_at = time.monotonic()
             except Unavailable as fault:
                 self.behind = False  # what is scheduled must not wait for an outbox that is gone
                 self._health.report("outbox", fault)
-                mismatch = fault.code == cursor.MISMATCH
-                await asyncio.sleep(_SECONDS_AFTER_MISMATCH if mismatch else _SECONDS_AFTER_FAULT)
+                # A search of a large outbox must not become all that the daemon does.
+                search = time.monotonic() - self.looked_at if self.mismatched else 0
+                await self._sit_out(max(pause, 10 * search))
+                pause = min(2 * pause, _LONGEST_BREAK)
 
     async def run_once(self) -> bool:
         """Take in one page of rows, and say whether there may be more."""
@@ -77,15 +84,17 @@ class Intake:
             self.looked_at = time.monotonic()
             if self.halt is not None:
                 raise self.halt
+            if self._short_of_disk:
+                self._require_disk_space()
             page = await self._tail.read(self.cursor.seq)
             self.newest_seq, rows = page.newest_seq, page.rows
+            self._report_unreachable(page.oldest_seq)
             unchanged = not self.cursor.seq or page.token_at_seq == self.cursor.identity.encode()
-            if not unchanged and await self._realign(rows[0] if rows else None):
+            if not unchanged and await self._realign(anchor_of(rows[0]) if rows else None):
                 return True
             self.mismatched = False
             if rows:
                 self._require_disk_space()
-                self._report_vanished(rows)
             while rows:
                 count = self._fanout.how_many_fit(rows)
                 await self._take(rows[:count])
@@ -134,20 +143,27 @@ class Intake:
             for tombstone in self._directory.tombstones.values():
                 tombstone.after_seq = min(tombstone.after_seq, row.seq)
 
+    async def _sit_out(self, seconds: float) -> None:
+        """Leave the app's files alone, since someone may be about to put others in their place."""
+        ends_at, before = time.monotonic() + seconds, (self.halt, self.mismatched)
+        while time.monotonic() < ends_at and before == (self.halt, self.mismatched):
+            await self._tail.let_go()
+            await asyncio.sleep(_SHORTEST_BREAK)
+            self.looked_at = time.monotonic()
+
     async def _take(self, rows: list[Row]) -> None:
         anchors = [anchor_of(row) for row in rows]
         await self._fanout.take(
             rows, partial(trail.extend, anchors=anchors, now=self._timeline.now())
         )
+        self._report_vanished(anchors)
         self.cursor = anchors[-1]
         self._health.clear("outbox")
         self._on_progress()
 
-    async def _realign(self, following: Row | None) -> bool:
+    async def _realign(self, following: Anchor | None) -> bool:
         try:
-            agreement: Agreement | None = await cursor.find_agreement(
-                self._tail, self._store, self.cursor, following, self.mismatched
-            )
+            agreement = await self._check.find_agreement(self.cursor, following, self.mismatched)
         except Unavailable as fault:
             self.mismatched |= fault.code == cursor.MISMATCH
             raise
@@ -163,8 +179,17 @@ class Intake:
         await self.move_cursor(agreement.row, lower_starts=True, pause_from=pause_from)
         return True
 
-    def _report_vanished(self, rows: list[Row]) -> None:
-        first, last = anchor_of(rows[0]).seq, anchor_of(rows[-1]).seq
+    def _report_unreachable(self, oldest_seq: int | None) -> None:
+        if oldest_seq is not None and oldest_seq < self._reported_oldest:
+            self._reported_oldest = oldest_seq
+            log.error(
+                "an outbox row numbered below 1 is not sent",
+                seq=oldest_seq,
+                hint="Insert it again, and leave seq to SQLite.",
+            )
+
+    def _report_vanished(self, rows: list[Anchor]) -> None:
+        first, last = rows[0].seq, rows[-1].seq
         after = self.cursor.seq or first - 1
         if missing := last - after - len(rows):
             self._stats.vanished_rows += missing
@@ -181,7 +206,8 @@ class Intake:
             free = shutil.disk_usage(self._config.state.directory).free
         except OSError as error:
             raise Unavailable(f"cannot reach state.directory: {error.strerror}") from None
-        if free < self._config.limits.free_disk_bytes:
+        self._short_of_disk = free < self._config.limits.free_disk_bytes
+        if self._short_of_disk:
             raise Unavailable(
                 "the disk is nearly full, so new events wait in the outbox",
                 code="disk_full",

@@ -4,9 +4,24 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-Signature = tuple[tuple[int, int, int] | None, ...]
+_EVENTS_A_DRAIN = 256  # an app in a long write makes them as fast as they are read
+
+
+class Stamp(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+
+
+class Signature(NamedTuple):
+    """An empty WAL counts as none, since an app makes one just by connecting."""
+
+    database: Stamp | None
+    wal: Stamp | None
 
 
 class Hints:
@@ -14,51 +29,57 @@ class Hints:
 
     def __init__(self, database: Path) -> None:
         self._database = database
+        self._wal = Path(f"{database}-wal")
         self._inotify = None
+        self.instant = False
         if sys.platform == "linux":
             from asyncinotify import Inotify
 
             with suppress(OSError):  # out of inotify instances: the poll carries on alone
                 self._inotify = Inotify(sync_timeout=0)
 
-    @property
-    def instant(self) -> bool:
-        return self._inotify is not None
-
-    def _files(self) -> tuple[str, str]:
-        real = os.path.realpath(self._database)
-        return real, f"{real}-wal"
-
     def watch(self) -> None:
-        """Follow the WAL that is there now. The app removes it when it stops."""
+        """Follow the WAL that is there now. The app's last connection removes it as it closes."""
+        self._wal = Path(f"{os.path.realpath(self._database)}-wal")
+        self.instant = False
         if self._inotify is not None:
             from asyncinotify import Mask
 
-            wal = Path(self._files()[1])
             with suppress(OSError):
-                self._inotify.add_watch(wal.parent, Mask.CREATE | Mask.MOVED_TO)
-                self._inotify.add_watch(wal, Mask.MODIFY)
+                self._inotify.add_watch(self._wal.parent, Mask.CREATE | Mask.MOVED_TO)
+                with suppress(FileNotFoundError):
+                    self._inotify.add_watch(self._wal, Mask.MODIFY)
+                self.instant = True
 
     def signature(self) -> Signature:
-        return tuple(map(_stat, self._files()))
+        wal = _stamp(self._wal)
+        return Signature(_stamp(self._database), wal if wal and wal.size else None)
+
+    def wal_inode(self) -> int | None:
+        wal = _stamp(self._wal)
+        return wal.inode if wal else None
 
     def drain(self) -> bool:
-        """Forget the hints so far, and say whether there were any."""
-        return self._inotify is not None and bool(list(self._inotify))
+        """Forget the hints so far, and say whether any was about the database."""
+        if self._inotify is None:
+            return False
+        names = {event.name for event in islice(self._inotify, _EVENTS_A_DRAIN)}
+        return any(name is None or self._wal.name.startswith(name.name) for name in names)
 
-    async def wait(self, seconds: float) -> bool:
+    async def wait(self, seconds: float) -> None:
+        """Until there is something to drain, or the time is up."""
         loop = asyncio.get_running_loop()
-        woken: asyncio.Future[bool] = loop.create_future()
+        woken: asyncio.Future[None] = loop.create_future()
 
-        def wake(hinted: bool) -> None:
+        def wake() -> None:
             if not woken.done():
-                woken.set_result(hinted)
+                woken.set_result(None)
 
-        timer = loop.call_later(seconds, wake, False)
+        timer = loop.call_later(seconds, wake)
         if self._inotify is not None:
-            loop.add_reader(self._inotify.fd, wake, True)
+            loop.add_reader(self._inotify.fd, wake)
         try:
-            return await woken
+            await woken
         finally:
             timer.cancel()
             if self._inotify is not None:
@@ -69,9 +90,9 @@ class Hints:
             self._inotify.close()
 
 
-def _stat(path: str) -> tuple[int, int, int] | None:
+def _stamp(path: Path) -> Stamp | None:
     try:
         found = os.stat(path)
     except OSError:
         return None
-    return found.st_ino, found.st_size, found.st_mtime_ns
+    return Stamp(found.st_ino, found.st_size, found.st_mtime_ns)

@@ -72,7 +72,7 @@ def _name(name: str, value: object) -> str:
 
     if isinstance(value, bool) or not isinstance(value, int | UUID):
         raise TypeError(f"{name} must be text, an integer or a UUID")
-    return str(value)
+    return str(int(value) if isinstance(value, int) else value)
 
 
 def _time(name: str, value: Time | None) -> str | None:

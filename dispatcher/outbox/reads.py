@@ -11,21 +11,23 @@ from dispatcher.outbox.rows import parse_row
 from dispatcher.outbox.schema import TEXT_COLUMNS
 
 _AS_TEXT = ", ".join(f"CAST({name} AS TEXT)" for name in TEXT_COLUMNS)
+_ENDS = "(SELECT min(seq) FROM webhook_outbox), (SELECT max(seq) FROM webhook_outbox)"
 
 # A batch comes back as two values, since fetching row by row fights the event loop for the GIL.
 _BATCH = f"""
 SELECT CAST(json_group_array(json_array(seq, length(CAST(data AS BLOB)), {_AS_TEXT})) AS BLOB),
        CAST(group_concat(data, '') AS BLOB),
-       (SELECT max(seq) FROM webhook_outbox),
+       {_ENDS},
        (SELECT CAST(token AS BLOB) FROM webhook_outbox WHERE seq = :seq)
 FROM (SELECT * FROM webhook_outbox WHERE {{}} LIMIT :limit)
 """
 _FORWARD = "seq > :seq ORDER BY seq"
-_BACKWARD = "seq <= :seq ORDER BY seq DESC"
+_BACKWARD = "seq BETWEEN 1 AND :seq ORDER BY seq DESC"
 
 
 class Page(Struct):
     rows: list[Row]
+    oldest_seq: int | None
     newest_seq: int
     token_at_seq: bytes | None  # of the row that the read started from
     size: int = 0
@@ -44,12 +46,12 @@ def read_page(
     while limit:
         try:
             query = db.execute(_BATCH.format(where), {"seq": seq, "limit": limit})
-            ((listing, payloads, newest, token),) = query.fetchall()
+            ((listing, payloads, oldest, newest, token),) = query.fetchall()
             break
         except sqlite3.DataError:
             limit = (limit + 6) // 8 if limit > 1 else 0
     else:
-        return _read_huge_row(db, where, seq, now, max_bytes)
+        return _read_one_row(db, where, seq, now, max_bytes)
     rows, start = [], 0
     for number, size, *columns in json.loads(listing.decode(errors="surrogateescape")):
         data = None if size is None else b""
@@ -57,17 +59,19 @@ def read_page(
             data = payloads[start : start + size]
             start += size
         rows.append(parse_row(number, columns, data, now, max_bytes))
-    return Page(rows, newest or 0, token, start + len(listing))
+    if start != len(payloads or b""):  # some SQLite releases cut the joined text at a NUL
+        return _read_one_row(db, where, seq, now, max_bytes)
+    return Page(rows, oldest, newest or 0, token, start + len(listing))
 
 
-def _read_huge_row(db: sqlite3.Connection, where: str, seq: int, now: int, max_bytes: int) -> Page:
+def _read_one_row(db: sqlite3.Connection, where: str, seq: int, now: int, max_bytes: int) -> Page:
     """Read whichever of a row's columns fit, so that its rejection can say whose it is."""
     values: list[Any] = []
-    query = f"SELECT seq, (SELECT max(seq) FROM webhook_outbox) FROM webhook_outbox WHERE {where}"
-    found = db.execute(f"{query} LIMIT 1", {"seq": seq}).fetchall()
-    if not found:
-        return Page([], 0, None)
-    ((number, newest),), oversized = found, False
+    query = f"SELECT (SELECT seq FROM webhook_outbox WHERE {where} LIMIT 1), {_ENDS}"
+    ((number, oldest, newest),) = db.execute(query, {"seq": seq}).fetchall()
+    if number is None:
+        return Page([], oldest, newest or 0, None)
+    oversized = False
     for name in (*TEXT_COLUMNS, "data"):
         query = f"SELECT (SELECT CAST({name} AS BLOB) FROM webhook_outbox WHERE seq = ?)"
         try:
@@ -78,14 +82,14 @@ def _read_huge_row(db: sqlite3.Connection, where: str, seq: int, now: int, max_b
     data = values.pop()
     columns = [None if each is None else each.decode(errors="surrogateescape") for each in values]
     row = parse_row(number, columns, data, now, max_bytes, oversized)
-    return Page([row], newest, None, max_bytes)
+    return Page([row], oldest, newest, None, len(data or b"") + 1)
 
 
 def last_number_given(db: sqlite3.Connection) -> int:
     """The highest seq so far, even if its row is gone."""
     query = "SELECT max(seq) FROM webhook_outbox"
     if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'").fetchall():
-        query += " UNION ALL SELECT seq FROM sqlite_sequence WHERE name = 'webhook_outbox'"
+        query += " UNION ALL SELECT seq + 0 FROM sqlite_sequence WHERE name = 'webhook_outbox'"
     return int(max(seq or 0 for (seq,) in db.execute(query).fetchall()))
 
 
@@ -98,7 +102,8 @@ def last_number_before(db: sqlite3.Connection, cutoff: int) -> int:
     """The seq up to which every row is known to be older than ``cutoff``."""
     young = db.execute(
         """SELECT seq - 1 FROM webhook_outbox
-           WHERE NOT coalesce(julianday(created_at) < julianday(? / 1000, 'unixepoch'), false)
+           WHERE seq > 0
+             AND NOT coalesce(julianday(created_at) < julianday(? / 1000, 'unixepoch'), false)
            ORDER BY seq LIMIT 1""",
         (cutoff,),
     ).fetchall()

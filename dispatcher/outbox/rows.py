@@ -31,7 +31,8 @@ def parse_row(
         identity = digits = token
     elif token:
         digits = _digest(token)
-        identity = token if len(token) <= 64 and token.isprintable() else f"~{digits}"
+        plain = len(token) <= 64 and token.isprintable() and not token.startswith("~")
+        identity = token if plain else f"~{digits}"
     else:
         digits = _digest(seq, *columns, data)
         identity = f"~{digits}"
@@ -45,7 +46,7 @@ def parse_row(
         workspace_id or "",
         id or rules.uuid_from(digits),
         type or "",
-        b"{}" if data is None else data,
+        data or (b"" if oversized else b"{}"),
         None if not meta or meta == "null" else meta,
         age,
         age,

@@ -46,14 +46,20 @@ def check_outbox(db: sqlite3.Connection, path: Path) -> None:
             code="outbox_not_utf8",
             hint="Convert it to UTF-8 with the sqlite3 shell's .dump.",
         )
-    found = {name for _, name, *_ in db.execute("PRAGMA table_info(webhook_outbox)")}
+    columns = db.execute("PRAGMA table_info(webhook_outbox)").fetchall()
+    found = {name.lower() for _, name, *_ in columns}
     if not found:
         raise Unavailable(
             f"{path} has no webhook_outbox table",
             code="outbox_missing",
             hint="Create it with `dispatcher init`, or with the SQL of `init --print-sql`.",
         )
-    if missing := [name for name in COLUMNS if name not in found]:
+    missing = [name for name in COLUMNS if name not in found]
+    # Only this very key numbers rows by itself. Under any other, new rows would never be seen.
+    key = [(name.lower(), kind.upper()) for _, name, kind, *_, in_key in columns if in_key]
+    if key != [("seq", "INTEGER")]:
+        missing.append("an INTEGER PRIMARY KEY on seq")
+    if missing:
         raise Unavailable(
             f"the webhook_outbox table in {path} lacks {', '.join(missing)}",
             code="outbox_shape",

@@ -12,7 +12,7 @@ from dispatcher.clock import Clock
 from dispatcher.database import Database, connect
 from dispatcher.model import Row
 from dispatcher.outbox import reads
-from dispatcher.outbox.hints import Hints, Signature
+from dispatcher.outbox.hints import Hints, Signature, Stamp
 from dispatcher.outbox.reads import Page
 from dispatcher.outbox.schema import check_outbox, unreadable
 
@@ -23,7 +23,8 @@ _BATCH_BYTES = 1 << 20
 # These pace the file system, not deliveries, so they are real seconds and not the injected clock's.
 _QUIET = 1.0  # then the connection closes, so that the app's last close can fold in its WAL
 _PATIENCE = 0.004  # a hint comes before its commit is visible, by the length of the app's fsync
-_FIRST_RECHECK, _LAST_RECHECK = 0.004, 70.0  # for a commit whose fsync takes longer
+_FIRST_RECHECK, _LONGEST_RECHECK = 0.004, 60.0
+_POLL_WITHOUT_HINTS = 0.05
 _LOOK_INTERVAL, _LOOK_BURST = 0.004, 0.05  # an app that writes flat out is read 250 times a second
 
 
@@ -33,19 +34,21 @@ class Tail:
         self._hints = Hints(path)
         self._lock = asyncio.Lock()
         self._db: Database | None = None
-        self._inode = 0
+        self._inodes: tuple[int, int | None] | None = None  # of the open database and its WAL
+        self._opened_on: Stamp | None = None
         self._version: int | None = None
         self._signature: Signature | None = None  # of the files, as last read before closing
         self._limit = 64
         self._hinted = False
-        self._active_at = self._paced_to = time.monotonic()
-        self._recheck = _FIRST_RECHECK
+        self._active_at = self._paced_to = self._recheck_at = self._checked_at = time.monotonic()
 
     async def read(self, after_seq: int) -> Page:
         """The next rows. Like every query here it raises ``Unavailable`` with the cause."""
         patience, self._hinted = _PATIENCE if self._hinted else 0, False
 
         def read_once_visible(db: sqlite3.Connection) -> Page:
+            if time.monotonic() - self._checked_at >= _QUIET:  # a migration may have run
+                self._check(db)
             self._await_commit(db, patience)
             return reads.read_page(db, after_seq, self._limit, self._clock.wall(), self._max_bytes)
 
@@ -67,11 +70,12 @@ class Tail:
         async with self._lock:
             try:
                 inode = os.stat(self._path).st_ino
-                if self._db is None or inode != self._inode:
+                if self._db is None or (inode, self._hints.wal_inode()) != self._inodes:
                     await self._disconnect()  # a replaced file would be read, stale, for ever
-                    self._inode, self._version = inode, None
+                    self._opened_on, self._version = self._hints.signature().database, None
                     self._db = await Database.open(self._connect)
                     self._hints.watch()
+                    self._inodes = inode, self._hints.wal_inode()
                 return await self._db.call(function)
             except (OSError, sqlite3.Error) as error:
                 await self._disconnect()
@@ -81,55 +85,70 @@ class Tail:
         """Wait a second at most, and say whether the outbox is worth reading."""
         now = time.monotonic()
         self._paced_to = max(self._paced_to, now - _LOOK_BURST) + _LOOK_INTERVAL
-        if self._paced_to > now:
+        if paced := self._paced_to > now:
             await asyncio.sleep(self._paced_to - now)
-            if self._hints.drain():
-                self._mark_active()
-                return True
-        if self._hints.drain():  # most likely from the commit that was just read
-            self._mark_active()
-        if self._db is not None and now - self._active_at >= _QUIET:
-            return await self._rest()
-        poll = _QUIET if self._hints.instant else 0.05
-        recheck_at = self._active_at + self._recheck
-        pending = self._recheck <= _LAST_RECHECK
-        hinted = await self._hints.wait(
-            max(0.001, min(poll, recheck_at - now)) if pending else poll
-        )
         if self._db is None:
-            hinted = self._hints.signature() != self._signature
-        if hinted:
-            self._hints.drain()
+            return await self._wait_closed()
+        if self._hints.drain():  # unless time has passed, most likely from the commit just read
             self._mark_active()
-            self._hinted = True
+            if paced:
+                return True
+        if now - self._active_at >= _QUIET:
+            return await self._rest()
+        await self._nap()
+        if self._hints.drain():
+            self._mark_active(hinted=True)
             return True
-        if pending and time.monotonic() >= recheck_at - 0.001:
-            self._recheck *= 4
-            return self._db is not None or self._wal_has_commits()
-        return self._db is not None
+        return self._recheck_is_due(growth=2) or not self._hints.instant
 
-    async def close(self) -> None:
+    async def let_go(self) -> None:
+        """Close the connection until the next query."""
         async with self._lock:
             await self._disconnect()
+
+    async def close(self) -> None:
+        await self.let_go()
         self._hints.close()
+
+    async def _wait_closed(self) -> bool:
+        """Only a write is worth opening for: opening can collide with an app that is connecting."""
+        await self._nap()
+        self._hints.drain()
+        self._hints.watch()
+        signature = self._hints.signature()
+        if signature != self._signature:
+            self._mark_active(hinted=True)
+            return True
+        return self._recheck_is_due(growth=4) and signature.wal is not None
 
     async def _rest(self) -> bool:
         """Close the connection, unless a commit slips in before the files are noted."""
         signature = self._hints.signature()
-        version = self._version
-        if await self.query(_data_version) != version:
+        if await self.query(_data_version) != self._version:
             return True
-        async with self._lock:
-            await self._disconnect()
+        await self.let_go()
         self._signature = signature
-        return False
+        # A file that was copied over in place shows only to a new connection.
+        return signature.database != self._opened_on
 
-    def _wal_has_commits(self) -> bool:
-        wal = self._signature and self._signature[1]
-        return bool(wal and wal[1])
+    async def _nap(self) -> None:
+        poll = _QUIET if self._hints.instant else _POLL_WITHOUT_HINTS
+        await self._hints.wait(max(0.001, min(poll, self._recheck_at - time.monotonic())))
 
-    def _mark_active(self) -> None:
-        self._active_at, self._recheck = time.monotonic(), _FIRST_RECHECK
+    def _recheck_is_due(self, growth: int) -> bool:
+        """A commit shows when its fsync ends, which no hint tells and can take any time."""
+        now = time.monotonic()
+        if now < self._recheck_at - 0.001:
+            return False
+        since = max(now - self._active_at, _FIRST_RECHECK)
+        self._recheck_at = now + min(since * (growth - 1), _LONGEST_RECHECK)
+        if since < _QUIET:
+            self._recheck_at = min(self._recheck_at, self._active_at + _QUIET)
+        return True
+
+    def _mark_active(self, hinted: bool = False) -> None:
+        self._active_at, self._hinted = time.monotonic(), hinted
+        self._recheck_at = self._active_at + _FIRST_RECHECK
 
     def _await_commit(self, db: sqlite3.Connection, patience: float) -> None:
         give_up_at = time.monotonic() + patience
@@ -140,15 +159,19 @@ class Tail:
     def _connect(self) -> sqlite3.Connection:
         db = connect(self._path, "ro", timeout=1)
         try:
-            check_outbox(db, self._path)
+            self._check(db)
             reads.bound_reads(db, self._max_bytes)
         except BaseException:
             db.close()
             raise
         return db
 
+    def _check(self, db: sqlite3.Connection) -> None:
+        check_outbox(db, self._path)
+        self._checked_at = time.monotonic()
+
     async def _disconnect(self) -> None:
-        db, self._db, self._signature = self._db, None, None
+        db, self._db = self._db, None
         if db is not None:
             await db.close()
 

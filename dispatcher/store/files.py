@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from dispatcher.store.sql import Db, one
 
 APPLICATION_ID = 0x44535054  # "DSPT"
 RESTORE_HINT = (
-    "Put a file from `dispatcher backup` in its place, or move it away and run `dispatcher init`."
+    "Stop the daemon, and move state.db away with its -wal and -shm files. "
+    "Then put a file from `dispatcher backup` in its place, or run `dispatcher init`."
 )
 
 
@@ -51,9 +52,10 @@ def check_state(db: Db, path: Path) -> None:
         )
 
 
-def require_state(path: Path) -> None:
+def require_state(path: Path) -> int:
+    """Return the file's inode."""
     try:
-        path.stat()
+        return path.stat().st_ino
     except FileNotFoundError:
         raise Unavailable(
             f"there is no state at {path}",
@@ -66,6 +68,31 @@ def require_state(path: Path) -> None:
             code="state_unreadable",
             hint="Run this as the user that the daemon runs as.",
         ) from None
+
+
+def require_same_state(path: Path, inode: int) -> None:
+    """SQLite would go on writing to a file that no longer has a name, and all would be lost."""
+    if require_state(path) != inode:
+        raise Unavailable(
+            f"{path} was replaced while the daemon ran",
+            code="state_replaced",
+            hint="Put the file back, or restart the daemon to use the new one.",
+        )
+
+
+def refuse_foreign_wal(path: Path) -> None:
+    """SQLite would apply an earlier state's WAL to a backup. Call it with no connection open."""
+    wal = Path(f"{path}-wal")
+    with suppress(OSError):  # no WAL, or a fault that opening the state explains
+        if wal.stat().st_size:
+            with path.open("rb") as file:
+                never_had_one = file.read(20)[18:] == b"\1\1"
+            if never_had_one:
+                raise Unavailable(
+                    f"{wal} belongs to an earlier state, and would corrupt this one",
+                    code="state_foreign_wal",
+                    hint="Move state.db-wal and state.db-shm away, then start again.",
+                )
 
 
 def open_writer(path: Path) -> Db:

@@ -20,13 +20,16 @@ class Store:
 
     def __init__(self, path: Path, writer: Database, reader: Database) -> None:
         self.path, self._writer, self._reader = path, writer, reader
+        self._inode = files.require_state(path)
 
     async def write(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """One transaction, which survives a crash of the process."""
+        files.require_same_state(self.path, self._inode)
         return await self.read_latest(_transact, lambda db: function(db, *args, **kwargs))
 
     async def write_synced(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """One transaction, which with all before it survives a power cut."""
+        files.require_same_state(self.path, self._inode)
         return await self.read_latest(_transact_synced, lambda db: function(db, *args, **kwargs))
 
     async def read_latest(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -63,6 +66,7 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
     files.require_state(path)
     async with AsyncExitStack() as stack:
         stack.enter_context(files.lock_directory(path.parent))
+        files.refuse_foreign_wal(path)
         with _explained(path):
             writer = await Database.open(lambda: files.open_writer(path))
             stack.push_async_callback(writer.close)

@@ -30,8 +30,8 @@ def first(db: Db) -> Anchor:
 
 def last_taken_by(db: Db, moment: int) -> Anchor:
     query = "SELECT taken_at FROM trail WHERE seq >= ? ORDER BY seq LIMIT 1"
-    seqs = range(last(db).seq + 1)
-    return at_or_before(db, bisect_right(seqs, moment, key=lambda n: one(db, query, (n,)) or 0) - 1)
+    seqs = range(1, last(db).seq + 1)
+    return at_or_before(db, bisect_right(seqs, moment, key=lambda n: one(db, query, (n,)) or 0))
 
 
 def move_cursor(db: Db, anchor: Anchor, now: int) -> None:
