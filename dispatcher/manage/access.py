@@ -127,6 +127,9 @@ class Access:
         count = await store.write_synced(sessions.revoke, query.workspace_id, query.user_id)
         return views.Revoked(revoked=count)
 
+    async def end_session(self, token: str) -> None:
+        await self._engine.store.write_synced(sessions.remove, _digest(token))
+
     def lane(self, caller: Caller, id: str) -> Lane:
         lane = self._engine.directory.by_id.get(id)
         if lane is None or not caller.sees(lane.workspace.id):

@@ -23,6 +23,10 @@ def find(db: Db, digest: str) -> Session | None:
     return found[0] if found else None
 
 
+def remove(db: Db, digest: str) -> None:
+    db.execute("DELETE FROM sessions WHERE digest = ?", (digest,))
+
+
 def revoke(db: Db, workspace_id: str, user_id: str | None) -> int:
     query = "DELETE FROM sessions WHERE workspace_id = ? AND user_id = coalesce(?, user_id)"
     return db.execute(query, (workspace_id, user_id)).rowcount
