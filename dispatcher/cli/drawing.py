@@ -65,12 +65,16 @@ def replay_progress(replay: Json) -> str:
 
 
 def deliveries(page: Json) -> None:
+    are_mixed = len({each["webhookId"] for each in page["items"]}) > 1
+
     def row(each: Json) -> Sequence[object]:
         result = "; ".join(filter(None, (_answer(each), each["waitingFor"]))) or None
-        about = each["id"], _second(each["createdAt"]), each["webhookId"], each["event"]
+        where = [each["webhookId"]] if are_mixed else []
+        about = each["id"], _second(each["createdAt"]), *where, each["event"]
         return *about, _status(each["status"]), each["attempts"], result
 
-    headings = ("id", "created (UTC)", "endpoint", "event", "status", "attempts", "result")
+    where = ["endpoint"] if are_mixed else []
+    headings = ("id", "created (UTC)", *where, "event", "status", "attempts", "result")
     _list(page, "deliveries", headings, row)
 
 
@@ -165,7 +169,7 @@ def _status(status: str, reason: str | None = None) -> Styled:
 
 
 def _answer(result: Json) -> str:
-    return str(result["error"] or result["responseCode"] or "")
+    return str(result["responseCode"] or result["error"] or "")
 
 
 def _second(time: str) -> str:

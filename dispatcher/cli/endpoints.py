@@ -76,8 +76,6 @@ def show(invocation: Invocation, id: str) -> None:
 def update(invocation: Invocation, /, id: str, unset: tuple[str, ...], **settings: Any) -> None:
     """Change the settings that are named, and no others."""
     changes = api_changes(settings, unset)
-    if "events" in unset:
-        changes["events"] = []
     invocation.show(invocation.api.request("PUT", route("webhooks", id), changes), drawing.endpoint)
 
 

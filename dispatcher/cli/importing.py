@@ -118,3 +118,5 @@ def _draw(result: Json) -> None:
     else:
         made = f", with the new secret {result['secret']}" if "secret" in result else ""
         say(f"{line} as {result['id']}{made}" if result["id"] else line)
+    for warning in result.get("warnings", ()):
+        say(f"line {result['line']}: warning: {warning}", colour="yellow")

@@ -36,10 +36,10 @@ class Narrator:
         self.aside(f"Everything is in {folder}, which is removed at the end.")
 
     def step(self, title: str) -> None:
-        self._pause(1.2)
+        self._pause(0.9)
         self._steps += 1
         self._print(click.style(f"\n{self._steps}. {title}", bold=True))
-        self._pause(0.5)
+        self._pause(0.3)
 
     def aside(self, text: str) -> None:
         self._print(click.style(plain(text), dim=True))
@@ -53,7 +53,7 @@ class Narrator:
             text, verdict = text[:room], verdict[: max(0, room - len(text))]
         speaker = click.style(f"{who:<9}", fg=_COLOURS[who])
         self._print(f"   {speaker} {plain(text)}{click.style(plain(verdict), fg=colour)}")
-        self._pause(0.08)
+        self._pause(0.05)
 
     def transaction(self, workspace: str, change: Change, *, committed: bool) -> None:
         verdict, colour = ("COMMIT", None) if committed else ("ROLLBACK", "yellow")
