@@ -1,0 +1,1 @@
+"""Benchmarks of the real process, on loopback. Run them with ``make bench``."""
