@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from dispatcher.engine.engine import Engine
+from dispatcher.engine.lane import Lane
 from dispatcher.errors import Conflict, Invalid
 from dispatcher.manage import requests, views
 from dispatcher.manage.access import Access, Caller
@@ -13,6 +14,8 @@ from dispatcher.model import SCHEDULED
 from dispatcher.store import replays
 from dispatcher.store.replays import Replay
 from dispatcher.store.sql import Db, last_id
+
+_GLANCE = 100  # milliseconds between looks at whether a resend is still worth waiting for
 
 
 class Controls:
@@ -39,8 +42,7 @@ class Controls:
         can_go_now = self._deliveries.obstacle(lane) is None
         stored = await self._engine.sender.resend(lane, record.id)
         if can_go_now:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stored.wait(), lane.profile.timeout / 1000 + 1)
+            await _wait_for_result(lane, stored)
         return await self._deliveries.get(caller, id)
 
     async def retry(self, caller: Caller, id: str) -> views.Webhook:
@@ -63,6 +65,15 @@ class Controls:
             await self._engine.store.write_synced(_begin_replay, wanted)
         self._engine.chores["replays"].wake()
         return await self._endpoints.get(caller, id)
+
+
+async def _wait_for_result(lane: Lane, stored: asyncio.Event) -> None:
+    """For as long as an attempt can take, unless a pause or a deletion comes between."""
+    for _ in range((lane.profile.timeout + 1000) // _GLANCE):
+        if stored.is_set() or lane.deleted or lane.standing.status == "paused":
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stored.wait(), _GLANCE / 1000)
 
 
 def _begin_replay(db: Db, wanted: Replay) -> None:

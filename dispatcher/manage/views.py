@@ -177,6 +177,7 @@ class Workspace(View, kw_only=True):
 class Erasure(View, kw_only=True):
     id: str
     endpoints_removed: int
+    compacted: bool
     outbox_sql: str
     note: str
 

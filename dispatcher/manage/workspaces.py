@@ -1,6 +1,7 @@
 """A workspace's quotas, and its erasure."""
 
 import msgspec
+import structlog
 from msgspec import UNSET
 
 from dispatcher.engine.engine import Engine
@@ -13,9 +14,15 @@ from dispatcher.store import endpoints, workspaces
 from dispatcher.store.sql import Db
 from dispatcher.store.workspaces import Quotas, Tombstone
 
+log = structlog.get_logger()
+
 _ERASURE_NOTE = (
     "The daemon holds nothing more of this workspace. Its rows are still in the app's outbox, "
     "where the app can delete them with outboxSql, and in any earlier backup."
+)
+_NOT_COMPACTED = (
+    "state.db is too large or too busy to rewrite now, so its unused space may hold stray copies "
+    "of a few rows; to wipe those, stop the daemon and run `sqlite3 state.db VACUUM`."
 )
 
 
@@ -55,7 +62,7 @@ class Workspaces:
         return await self.get(caller, id)
 
     async def erase(self, caller: Caller, id: str) -> views.Erasure:
-        """Returns once all is gone. A restart in between carries on by itself."""
+        """Returns once all is gone. After a restart the deleting goes on by itself."""
         caller.scope(id)
         caller.require_operator("erase a workspace")
         engine, directory = self._engine, self._directory
@@ -76,8 +83,14 @@ class Workspaces:
             for lane in lanes:
                 self._endpoints.drop(lane)
         await engine.chores["purge"].run_to_rest()
+        compacted = await engine.store.read_latest(workspaces.compact)
+        log.info("workspace erased", workspace=id, endpoints=len(lanes), compacted=compacted)
         return views.Erasure(
-            id=id, endpoints_removed=len(lanes), outbox_sql=_deleting_rows(id), note=_ERASURE_NOTE
+            id=id,
+            endpoints_removed=len(lanes),
+            compacted=compacted,
+            outbox_sql=_deleting_rows(id),
+            note=_ERASURE_NOTE if compacted else f"{_ERASURE_NOTE} {_NOT_COMPACTED}",
         )
 
 

@@ -20,6 +20,22 @@ _FIRST_STEP_THROUGH_PAYLOADS = 4  # each may be a megabyte
 _SORTABLE = 2000
 
 
+class Order(Struct):
+    columns: tuple[str, ...]  # the last is the rowid
+    seeks: tuple[str, ...]  # together, the rows below the position :at0, :at1
+
+
+_BY_ID = Order(("id",), ("id < :at0",))
+# Two seeks, since one transaction can give any number of rows the same time.
+_BY_TIME = Order(
+    ("created_at", "key"),
+    (
+        "created_at = :at0 AND key < :at1 AND :at0 >= :since",
+        "created_at < :at0 AND created_at >= :since",
+    ),
+)
+
+
 class Found(Struct, Generic[S]):
     rows: list[S]
     next: Position | None
@@ -98,18 +114,14 @@ _CONTAINS = "instr(data, :contains)"
 _OF_TYPE = """iif(:type GLOB '*[*]', substr(type, 1, length(:type) - 1) || '*', type) = :type"""
 
 
-def _step_query(source: str, order: Sequence[str], conditions: Sequence[str]) -> str:
+def _step_query(source: str, order: Order, conditions: Sequence[str]) -> str:
     """The next rows of an index below a position, each with whether it meets the conditions."""
-    columns = ", ".join(order)
-    # A row value would scan all the rows that tie in its first column, so each is a seek.
-    seeks = [f"{order[0]} < :at0"]
-    if len(order) == 2:
-        seeks.insert(0, f"{order[0]} = :at0 AND {order[1]} < :at1")
+    columns = ", ".join(order.columns)
     rows = " UNION ALL ".join(
         f"""SELECT * FROM (
               SELECT {columns}, {" AND ".join(conditions) or "true"} AS hit FROM {source} AND {seek}
-              ORDER BY {", ".join(f"{name} DESC" for name in order)} LIMIT :step)"""
-        for seek in seeks
+              ORDER BY {", ".join(f"{name} DESC" for name in order.columns)} LIMIT :step)"""
+        for seek in order.seeks
     )
     return f"SELECT json_group_array(json_array({columns}, hit)) FROM ({rows} LIMIT :step)"
 
@@ -117,7 +129,7 @@ def _step_query(source: str, order: Sequence[str], conditions: Sequence[str]) ->
 def _search(
     db: Db,
     source: str,
-    order: Sequence[str],
+    order: Order,
     conditions: Sequence[str],
     values: Mapping[str, object],
     after: Position | None,
@@ -129,7 +141,7 @@ def _search(
     """
     query = _step_query(source, order, conditions)
     step = _FIRST_STEP_THROUGH_PAYLOADS if _CONTAINS in conditions else limit + 1
-    at = after or (2**63 - 1,) * len(order)
+    at = after or (2**63 - 1,) * len(order.columns)
     # The thread's own time, so that a busy machine does not shorten the page.
     give_up_at = time.thread_time() + _SEARCH_SECONDS
     hits: list[Position] = []
@@ -181,8 +193,7 @@ def find_events(
         source = "events INDEXED BY events_by_time WHERE true"
     if wanted.until is not None:
         after = min(after or (wanted.until, 0), (wanted.until, 0))
-    source += " AND created_at >= :since"
-    keys, following = _search(db, source, ("created_at", "key"), conditions, values, after, limit)
+    keys, following = _search(db, source, _BY_TIME, conditions, values, after, limit)
     return Found(sorted(events(db, keys), key=lambda e: (-e.created_at, -e.key)), following)
 
 
@@ -204,7 +215,7 @@ def find_deliveries(
         source = pending
     elif status is not None:
         conditions = ["state < 4" if status == "pending" else f"state = {DELIVERED}"]
-    ids, following = _search(db, source, ("id",), conditions, values, after, limit)
+    ids, following = _search(db, source, _BY_ID, conditions, values, after, limit)
     return Found(deliveries(db, ids), following)
 
 
@@ -245,7 +256,7 @@ def find_attempts(
                                CROSS JOIN events ON key = d.event WHERE d.id = delivery)""")
     source = "attempts INDEXED BY attempts_by_endpoint WHERE endpoint = :endpoint"
     values = {"endpoint": endpoint, "succeeded": succeeded, "type": type}
-    ids, following = _search(db, source, ("id",), conditions, values, after, limit)
+    ids, following = _search(db, source, _BY_ID, conditions, values, after, limit)
     found = select(db, AttemptRecord, f"{_ATTEMPTS} WHERE a.id {_AMONG}", (as_json(ids),))
     return Found(sorted(found, key=lambda each: -each.id), following)
 

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from dispatcher.store.sql import Db, as_json, one, save, select
 
+_LARGEST_TO_COMPACT = 64 << 20
+
 
 class Quotas(Struct, frozen=True):
     id: str
@@ -71,6 +73,18 @@ def finish_purge(db: Db, workspace_id: str, alerts_workspace: str) -> None:
     db.execute(f"DELETE {of_alerts}", keys)
     db.execute("DELETE FROM events WHERE key IN (SELECT value FROM json_each(?))", keys)
     db.execute("UPDATE tombstones SET purging = NULL WHERE digest = ?", (digest(workspace_id),))
+
+
+def compact(db: Db) -> bool:
+    """Rewrite the file unless that would stall deliveries, and say whether it was done.
+
+    ``secure_delete`` wipes a row, but not the copies left where pages were once rebalanced.
+    """
+    in_use = one(db, "PRAGMA page_count") - one(db, "PRAGMA freelist_count")
+    if in_use * one(db, "PRAGMA page_size") > _LARGEST_TO_COMPACT:
+        return False
+    db.execute("VACUUM")
+    return not one(db, "PRAGMA wal_checkpoint(TRUNCATE)")  # 1 if a backup is reading the WAL
 
 
 def _forget_waiting_alerts(db: Db, workspace_id: str) -> None:

@@ -1,8 +1,8 @@
 """The JSON API. On the control socket every caller is the operator; elsewhere a token says who."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
+from urllib.parse import unquote
 
 import msgspec
 import structlog
@@ -86,8 +86,10 @@ async def _call(route: Route, request: web.Request, caller: Caller) -> web.Respo
 
 
 def _parameters(request: web.Request) -> Mapping[str, str]:
-    if re.search("[\ud800-\udfff]", request.raw_path):  # bytes that did not decode
-        raise errors.Invalid("the path and the query must be UTF-8")
+    try:
+        unquote(request.raw_path, errors="strict").encode()
+    except UnicodeError:
+        raise errors.Invalid("the path and the query must be UTF-8") from None
     for name in request.query:
         if len(request.query.getall(name)) > 1:
             raise errors.Invalid(f"{name} is given more than once", field=name)

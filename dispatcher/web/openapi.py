@@ -34,7 +34,8 @@ def document(routes: list[Route]) -> dict[str, Any]:
         if route.query is not None:
             parameters += _query_parameters(schemas[route.query.__name__])
         operation = {
-            "operationId": route.operation.__qualname__,
+            "operationId": route.operation.__qualname__.lower().replace(".", "_"),
+            "tags": [route.path.split("/")[2]],
             "summary": route.summary,
             "parameters": parameters,
             "responses": {
