@@ -1,7 +1,8 @@
 """The attempts in flight, shared out so that no endpoint or workspace can take them all.
 
 An endpoint that answers always has the right to one slot. Further slots come from one part of
-the whole, and endpoints that hang or are new, the doubtful ones, draw on another.
+the whole, and endpoints that hang or are new, the doubtful ones, draw on another. So that a new
+one need not queue behind thousands that hang, a last part goes to the latest newcomer first.
 """
 
 import asyncio
@@ -12,28 +13,58 @@ from collections.abc import Callable
 from dispatcher.engine.lane import Lane, Workspace
 
 _BYTES_A_SLOT = 32 << 10  # a large payload takes several, which bounds the bytes in flight
-_NEWCOMERS_A_SECOND = 25
-# A doubtful start costs a TLS handshake, and hundreds at once would stall everyone. So beyond a
-# few they are spaced out, and each that is answered earns two more, which lets healthy ones race.
-# This is about the processor, so it goes by real time and not by the daemon's clock.
 _UNPACED = 16
-_SECONDS_APART = 0.005
-_STARTS_FOR_AN_ANSWER = 2
+_HANDSHAKES_APART = 0.005  # hundreds at once would stall every other delivery
+_USUAL_TIMEOUT = 15.0
+
+
+class Pace:
+    """Spaces out starts beyond the first few. An answer earns some at once, so healthy lanes race.
+
+    This spares the processor, so it goes by real time and not by the daemon's clock.
+    """
+
+    def __init__(self, free: int, seconds_apart: float, earned_by_answer: int) -> None:
+        self._free, self._apart, self._earned_by_answer = free, seconds_apart, earned_by_answer
+        self._next_at, self._earned = 0.0, 0
+        self.timer: asyncio.TimerHandle | None = None
+
+    def allows(self, in_flight: int, or_call_later: Callable[[], None]) -> bool:
+        wait = self._next_at - time.monotonic()
+        if in_flight < self._free or self._earned or wait <= 0:
+            return True
+        if self.timer is None:
+            loop = asyncio.get_running_loop()  # which rounds to milliseconds
+            self.timer = loop.call_later(wait + 0.001, self._ring, or_call_later)
+        return False
+
+    def note_start(self) -> None:
+        self._next_at, self._earned = time.monotonic() + self._apart, max(0, self._earned - 1)
+
+    def note_answer(self) -> None:
+        self._earned = self._earned_by_answer
+
+    def _ring(self, callback: Callable[[], None]) -> None:
+        self.timer = None
+        callback()
 
 
 class Pool:
     """Up to ``assured`` it may use any free slot, and up to ``limit`` while plenty are free."""
 
-    __slots__ = ("assured", "limit", "used", "waiting")
+    __slots__ = ("assured", "limit", "pace", "used", "waiting")
 
-    def __init__(self, assured: int, limit: int) -> None:
-        self.assured, self.limit, self.used = max(1, assured), max(1, limit), 0
+    def __init__(self, assured: int, limit: int, pace: Pace | None = None) -> None:
+        self.assured, self.limit, self.pace, self.used = assured, max(1, limit), pace, 0
         self.waiting: OrderedDict[Workspace, OrderedDict[Lane, None]] = OrderedDict()
 
-    def enqueue(self, lane: Lane) -> None:
+    def enqueue(self, lane: Lane, in_front: bool = False) -> None:
         if (lanes := self.waiting.get(lane.workspace)) is None:
             lanes = self.waiting[lane.workspace] = OrderedDict()
         lanes[lane] = None
+        if in_front:
+            self.waiting.move_to_end(lane.workspace, last=False)
+            lanes.move_to_end(lane, last=False)
 
     def next_in_turn(self) -> Lane:
         """Workspaces take turns, and within each its endpoints do."""
@@ -45,20 +76,22 @@ class Pool:
 
 
 class Slots:
-    """Calls ``offer`` for each waiting lane when its turn comes."""
+    """Calls ``offer(lane, just_woke)`` for each waiting lane when its turn comes."""
 
-    def __init__(self, limit: int, offer: Callable[[Lane], None]) -> None:
+    def __init__(self, limit: int, offer: Callable[[Lane, bool], None]) -> None:
         self.limit, self.used, self._offer = limit, 0, offer
+        few, fifth = max(1, limit // 20), max(1, limit // 5)
         self.first = Pool(limit, limit)
-        self.further = Pool(limit // 20, limit // 2)
-        self.doubtful = Pool(limit // 20, limit * 3 // 10)
+        self.further = Pool(few, limit // 2)
+        self.doubtful = Pool(few, limit * 3 // 10, Pace(_UNPACED, _HANDSHAKES_APART, 2))
+        # So slow that newcomers which hang time out before they have filled it.
+        seconds_apart = _USUAL_TIMEOUT / (fifth * 3 / 4)
+        self.newcomers = Pool(few, fifth, Pace(min(few, _UNPACED), seconds_apart, 1))
         self.workspace_limit = max(1, limit * 6 // 10)
-        self._crowded = limit * 8 // 10
+        self._crowded = limit - fifth
         self._heaviest = max(1, limit // 10)
-        self._turns = [self.first, self.further, self.doubtful]
-        self._newcomers_paced_to = self._doubtful_paced_to = 0.0
-        self._earned_starts = 0
-        self._pacer: asyncio.TimerHandle | None = None
+        self._turns = [self.first, self.further, self.doubtful, self.newcomers]
+        self._any_waiting = False
 
     def admit(self, lane: Lane, just_woke: bool) -> Pool | None:
         """The pool that has a slot for the lane. Without one, the lane joins its queue."""
@@ -66,39 +99,15 @@ class Slots:
             pool = self.doubtful
         else:
             pool = self.further if lane.has_first_slot else self.first
-        if self._is_open(pool) or (just_woke and self._admits_newcomer(lane)):
+        if self._is_open(pool):
             return pool
+        if just_woke and not lane.proven and not lane.in_flight and lane.standing.failures <= 1:
+            if self._is_open(self.newcomers):
+                return self.newcomers
+            self.newcomers.enqueue(lane, in_front=True)
         pool.enqueue(lane)
+        self._any_waiting = True
         return None
-
-    def close(self) -> None:
-        if self._pacer is not None:
-            self._pacer.cancel()
-
-    def _is_open(self, pool: Pool) -> bool:
-        if self.used >= (self.limit if pool.used < pool.assured else self._crowded):
-            return False
-        if pool is self.doubtful and _UNPACED <= pool.used < pool.limit and not self._earned_starts:
-            wait = self._doubtful_paced_to - time.monotonic()
-            if wait > 0 and self._pacer is None:
-                self._pacer = asyncio.get_running_loop().call_later(wait + 0.001, self._on_pace)
-            return wait <= 0
-        return pool.used < pool.limit
-
-    def _on_pace(self) -> None:
-        self._pacer = None
-        self._serve()
-
-    def _admits_newcomer(self, lane: Lane) -> bool:
-        """A paced reserve, so that a new endpoint need not wait behind thousands that hang."""
-        if lane.proven or lane.in_flight or lane.standing.failures > 1 or self.used >= self.limit:
-            return False
-        now = time.monotonic()
-        paced_to = max(self._newcomers_paced_to, now - 1) + 1 / _NEWCOMERS_A_SECOND
-        if paced_to > now or self.doubtful.used >= self.limit * 4 // 10:
-            return False
-        self._newcomers_paced_to = paced_to
-        return True
 
     def take(self, lane: Lane, pool: Pool, size: int) -> int:
         weight = 1 if size < _BYTES_A_SLOT else min(1 + size // _BYTES_A_SLOT, self._heaviest)
@@ -108,9 +117,8 @@ class Slots:
         lane.in_flight += 1
         if pool is self.first:
             lane.has_first_slot = True
-        elif pool is self.doubtful:
-            self._earned_starts = max(0, self._earned_starts - 1)
-            self._doubtful_paced_to = time.monotonic() + _SECONDS_APART
+        elif pool.pace is not None:
+            pool.pace.note_start()
         return weight
 
     def give_back(self, lane: Lane, pool: Pool, weight: int) -> None:
@@ -121,13 +129,28 @@ class Slots:
         lane.in_flight -= 1
         if pool is self.first:
             lane.has_first_slot = False
-        elif pool is self.doubtful and lane.proven:
-            self._earned_starts = _STARTS_FOR_AN_ANSWER
-        if self.first.waiting or self.further.waiting or self.doubtful.waiting:
+        elif pool.pace is not None and lane.proven:
+            pool.pace.note_answer()
+        if self._any_waiting:
             self._serve()
+
+    def close(self) -> None:
+        for pool in self._turns:
+            if pool.pace is not None and pool.pace.timer is not None:
+                pool.pace.timer.cancel()
+
+    def _is_open(self, pool: Pool) -> bool:
+        return (
+            pool.used < pool.limit
+            and self.used < (self.limit if pool.used < pool.assured else self._crowded)
+            and (pool.pace is None or pool.pace.allows(pool.used, self._serve))
+        )
 
     def _serve(self) -> None:
         self._turns.append(self._turns.pop(0))
+        self._any_waiting = False
         for pool in self._turns:
             while pool.waiting and self._is_open(pool):
-                self._offer(pool.next_in_turn())
+                self._offer(pool.next_in_turn(), pool is self.newcomers)
+            if pool.waiting:
+                self._any_waiting = True

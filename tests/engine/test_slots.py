@@ -1,0 +1,78 @@
+"""How slots are shared out, with lanes that want all they can get."""
+
+import pytest
+
+from dispatcher.engine.lane import Lane, WindowBudget, Workspace
+from dispatcher.engine.slots import Slots
+from dispatcher.model import Standing
+from tests.support.site import until
+
+
+class Crowd:
+    def __init__(self, limit):
+        self.slots, self.wants, self.started = Slots(limit, self.offer), {}, []
+
+    def join(self, proven, wants=1, workspace=None, just_woke=False):
+        lane = Lane(workspace or Workspace(""), Standing(0), WindowBudget())
+        lane.proven, self.wants[lane] = proven, wants
+        self.offer(lane, just_woke)
+        return lane
+
+    def offer(self, lane, just_woke=False):
+        while self.wants[lane] and (pool := self.slots.admit(lane, just_woke)):
+            self.wants[lane] -= 1
+            self.started.append((lane, pool, self.slots.take(lane, pool, 1)))
+
+
+@pytest.fixture
+async def crowd():
+    crowd = Crowd(200)
+    yield crowd
+    crowd.slots.close()
+
+
+async def test_doubtful_lanes_start_at_a_pace_up_to_their_share(crowd):
+    for _ in range(100):
+        crowd.join(proven=False)
+    assert len(crowd.started) < 60
+    await until(lambda: len(crowd.started) == 60)
+    assert crowd.join(proven=False).in_flight == 0
+    assert crowd.join(proven=False, just_woke=True).in_flight == 1
+
+
+async def test_the_latest_newcomer_passes_a_storm_of_others(crowd):
+    for _ in range(500):
+        crowd.join(proven=False, just_woke=True)
+    latest = crowd.join(proven=False, just_woke=True)
+    await until(lambda: latest.in_flight)
+    assert len(crowd.started) < 100
+
+
+async def test_new_lanes_that_answer_do_not_wait_for_the_pace(crowd):
+    for _ in range(10_000):
+        crowd.join(proven=False)
+    most = 0
+    for lane, pool, weight in crowd.started:  # it grows, and no timer gets to run
+        lane.proven = True
+        crowd.slots.give_back(lane, pool, weight)
+        most = max(most, crowd.slots.used)
+    assert (len(crowd.started), most) == (10_000, 60)
+
+
+async def test_lanes_that_hang_in_every_way_leave_room_for_a_first_attempt(crowd):
+    for _ in range(50):
+        crowd.join(proven=True, wants=10)
+    for _ in range(100):
+        crowd.join(proven=False)
+    await until(lambda: crowd.slots.doubtful.pace.timer is None)
+    assert [crowd.join(proven=True).in_flight for _ in range(20)] == [1] * 20
+
+
+async def test_free_slots_go_round_by_workspace(crowd):
+    big, small = Workspace("big"), Workspace("small")
+    for workspace, count in ((big, 500), (small, 3)):
+        for _ in range(count):
+            crowd.join(proven=True, workspace=workspace)
+    for turn in crowd.started[:6]:
+        crowd.slots.give_back(*turn)
+    assert [lane.workspace for lane, _, _ in crowd.started[200:]] == [big, small] * 3
