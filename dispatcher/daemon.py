@@ -3,10 +3,9 @@
 import asyncio
 import gc
 import os
-import resource
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,19 +14,20 @@ import structlog
 import uvloop
 from aiohttp import web
 
+from dispatcher import systemd
 from dispatcher.clock import Clock
 from dispatcher.config import Address, Config
 from dispatcher.engine.engine import Engine, open_engine
-from dispatcher.errors import ConfigError, Unavailable
+from dispatcher.engine.startup import configured_profiles, raise_file_limit
+from dispatcher.errors import Forbidden, Unavailable
 from dispatcher.manage import Manager
 from dispatcher.manage.access import read_operator_token
 from dispatcher.web.api import api_application
 from dispatcher.web.ops import ops_application
-from dispatcher.wire import Profile, load_profiles
 
 log = structlog.get_logger()
 
-_MOST_DESCRIPTORS = 65536
+_FIRST_LOOK_SECONDS = 1
 
 
 class Daemon:
@@ -35,13 +35,6 @@ class Daemon:
 
     def __init__(self, engine: Engine, manager: Manager, ops: Address, api: Address | None) -> None:
         self.engine, self.manager, self.ops_address, self.api_address = engine, manager, ops, api
-
-
-def configured_profiles(config: Config) -> dict[str, Profile]:
-    profiles = load_profiles(config.profiles)
-    if config.delivery.profile not in profiles:
-        raise ConfigError(f"delivery.profile: it must be one of {', '.join(profiles)}")
-    return profiles
 
 
 @asynccontextmanager
@@ -71,15 +64,17 @@ async def open_daemon(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
         await serve(ops_application(manager), listener)
         engine.start()
         stack.push_async_callback(engine.sender.abandon)  # so that no request waits on a test
+        await stack.enter_async_context(_alongside(engine, manager.monitor.run()))
+        with suppress(TimeoutError):  # so that whoever waits for the start finds it healthy
+            await asyncio.wait_for(engine.health.outbox_checked.wait(), _FIRST_LOOK_SECONDS)
         yield Daemon(engine, manager, ops_address, api_address)
 
 
 def run(config: Config) -> None:
     """Run in the foreground until SIGTERM or SIGINT."""
-    os.umask(0o077)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_DESCRIPTORS)), hard))
+    _refuse_to_lock_the_service_out(config.state.database)
+    os.umask(0o077)  # SQLite gives the app's -wal and -shm the mode of its database regardless
+    raise_file_limit()
     uvloop.run(_run(config))
 
 
@@ -87,7 +82,8 @@ async def _run(config: Config) -> None:
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-    async with open_daemon(config, Clock()) as daemon:
+    async with AsyncExitStack() as stack:
+        daemon = await stack.enter_async_context(open_daemon(config, Clock()))
         engine = daemon.engine
         # All that is loaded stays for good, and the collector need not walk it again and again.
         gc.freeze()
@@ -95,8 +91,12 @@ async def _run(config: Config) -> None:
         api = daemon.api_address and str(daemon.api_address)
         endpoints = len(engine.directory.lanes)
         log.info("running", ops=str(daemon.ops_address), api=api, endpoints=endpoints)
+        systemd.notify("READY=1")
+        watchdog = systemd.feed_watchdog(engine.stalled_part)
+        await stack.enter_async_context(_alongside(engine, watchdog))
         await _first_of(engine, asyncio.create_task(signals.get()))
-        log.info("stopping", in_flight=engine.scheduler.slots.used)
+        systemd.notify("STOPPING=1")
+        log.info("stopping", in_flight=sum(x.in_flight for x in engine.directory.lanes.values()))
         await _first_of(
             engine,
             asyncio.create_task(engine.sender.finish()),
@@ -114,6 +114,32 @@ async def _first_of(engine: Engine, *tasks: asyncio.Task[None]) -> None:
         task.cancel()
     if engine.crashed.done():
         raise engine.crashed.result()
+
+
+@asynccontextmanager
+async def _alongside(engine: Engine, work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run a task for the length of the block. Its death is a crash, like that of any other part."""
+
+    def notice_death(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not engine.crashed.done():
+            engine.crashed.set_result(error)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(notice_death)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def _refuse_to_lock_the_service_out(state: Path) -> None:
+    if os.geteuid() == 0 and state.exists() and (owner := state.stat().st_uid):
+        raise Forbidden(
+            f"{state} belongs to user {owner}, who could not use the files that root would leave",
+            code="wrong_user",
+            hint=f"Use `systemctl start dispatcher`, or `sudo -u '#{owner}' dispatcher run`.",
+        )
 
 
 def _public_application(manager: Manager) -> web.Application:
