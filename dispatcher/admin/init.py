@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dispatcher.admin.state import create_state
+from dispatcher.admin.state import create_state, hand_over
 from dispatcher.clock import Clock
 from dispatcher.config import Config, load_config
 from dispatcher.database import connect
@@ -64,7 +64,10 @@ def initialise(
         database, writes_config = _configured_database(config_path, database), False
     else:
         writes_config = True
+    was_missing = not database.exists()
     is_new, switched, created_table = _prepare_database(database, may_switch)
+    if was_missing:
+        hand_over(database, like=database.parent)
     if writes_config:
         _write_config(config_path, database)
     config = load_config(config_path)

@@ -1,5 +1,6 @@
 """Making a new state for an outbox that may already hold rows."""
 
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -19,9 +20,20 @@ def create_state(config: Config, clock: Clock) -> None:
         seq = reads.last_number_before(app, now - config.state.retention)
         rows = reads.read_page(app, seq, 1, now, max_bytes, backward=True).rows
     anchors = [row.anchor for row in rows if row.anchor]
-    _make_private(config.state.directory)
-    with files.lock_directory(config.state.directory):
+    directory = config.state.directory
+    model = directory if directory.exists() else config.outbox.database
+    _make_private(directory)
+    with files.lock_directory(directory):
         files.create_state(config.state.database, lambda db: trail.extend(db, anchors, now))
+        hand_over(config.state.database, like=model)
+        hand_over(directory, like=model)
+
+
+def hand_over(path: Path, *, like: Path) -> None:
+    """What root makes under sudo is for the app's user, who could not open it otherwise."""
+    if os.geteuid() == 0:
+        owner = like.stat()
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _make_private(directory: Path) -> None:

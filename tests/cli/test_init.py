@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import stat
 from contextlib import closing
@@ -99,6 +100,14 @@ async def test_the_apps_folder_is_not_made_private(site):
     site.configure(state={"directory": "."})
     assert "a folder of its own" in await refusal(site, "init")
     assert stat.S_IMODE(site.folder.stat().st_mode) == 0o755
+
+
+async def test_what_it_makes_belongs_to_the_apps_user_even_under_sudo(unconfigured):
+    site, user = unconfigured, os.geteuid() or 65534
+    os.chown(site.folder, user, -1)
+    await printed(site, "init", "new.db")
+    made = [*site.folder.glob("new.db*"), *site.folder.glob("dispatcher-state/**/*")]
+    assert {path.stat().st_uid for path in (*made, site.folder / "dispatcher-state")} == {user}
 
 
 async def test_a_damaged_state_is_reported_and_kept(site):
