@@ -1,7 +1,6 @@
 """The portal, where a workspace's owner manages webhooks in the browser."""
 
 from functools import partial
-from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -42,7 +41,7 @@ _PAGES: list[tuple[str, str, Page]] = [
 def add_portal(app: web.Application, manager: Manager) -> None:
     """Serve the portal under ``/portal``, whether or not a proxy strips the public prefix."""
     portal = Portal(manager)
-    for mount in {"/portal", unquote(portal.root)}:
+    for mount in {"/portal", portal.root}:
         pages = web.Application(middlewares=[guard(portal)])
         pages.router.add_get("/enter", partial(enter, portal))
         pages.router.add_get("/static/{name}", static_file)

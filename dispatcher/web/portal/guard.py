@@ -43,7 +43,9 @@ async def _answer(portal: Portal, request: web.Request, handler: Handler) -> web
     except Unauthorized as error:
         link = "has expired" if error.code == "session_expired" else "is no longer valid"
         heading = "Your session has ended" if place else f"This link {link}"
-        return portal.page("signed_out", 401, heading=heading)
+        return portal.page(
+            "signed_out", 401, heading=heading, needs_cookie=error.code == "no_cookie"
+        )
     except (NotFound, web.HTTPNotFound):
         status, text = 404, _GONE
     except DispatcherError as error:

@@ -77,8 +77,8 @@ class Visit:
 
     async def once(self, act: Callable[[], Coroutine[None, None, str]]) -> web.Response:
         """Act and redirect. The same form sent again, as by a double click, only redirects."""
-        submission = self.field("submission")[:16] or secrets.token_hex(8)
-        key = self.request.path + submission
+        # Each page puts a random `submission` in its forms, so two pages' forms never match.
+        key = _derive(self.token, repr((self.request.path, self.form)).encode())
         acting = self.portal.submissions.take(key)
         if acting is None or (acting.done() and acting.exception()):
             acting = asyncio.create_task(act())
@@ -112,7 +112,7 @@ async def signed_in(portal: Portal, page: Page, request: web.Request) -> web.Res
     body = await request.read()
     token = request.cookies.get(_COOKIE, "")
     if _place_of(token) != request.match_info["place"]:
-        raise Unauthorized("this browser has no cookie for this session")
+        raise Unauthorized("this browser has no cookie for this session", code="no_cookie")
     session = await portal.manager.access.session(token)
     visit = Visit(portal, request, token, session.workspace_id)
     if request.method == "POST":

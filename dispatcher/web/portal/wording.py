@@ -28,14 +28,16 @@ def duration(milliseconds: int) -> str:
 
 def relative(moment: str, now: int) -> str:
     ahead = parse_time(moment) - now
+    span = "a minute" if 60_000 <= abs(ahead) < 120_000 else duration(abs(ahead))
     if ahead > 0:
-        return f"in {duration(ahead)}"
-    return "just now" if ahead > -5000 else f"{duration(-ahead)} ago"
+        return f"in {span}"
+    return "just now" if ahead > -5000 else f"{span} ago"
 
 
-def absolute(moment: str) -> str:
+def absolute(moment: str, now: int) -> str:
     parts = time.gmtime(parse_time(moment) // 1000)
-    return time.strftime(f"%b {parts.tm_mday}, %H:%M:%S", parts)
+    year = "" if parts.tm_year == time.gmtime(now // 1000).tm_year else " %Y"
+    return time.strftime(f"%b {parts.tm_mday}{year}, %H:%M:%S", parts)
 
 
 def response(code: int | None) -> str:

@@ -1,6 +1,7 @@
 // Comforts only: every page works without this file.
 
 const REFRESH_MS = 2000;
+const BUSY_MS = 20000;
 const all = (selector) => document.querySelectorAll(selector);
 
 // Replace the matching parts of this page with those of a newer copy. False if that is an error.
@@ -9,7 +10,8 @@ async function adopt(response, selector) {
   const newer = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of all(selector)) {
     const fresh = newer.getElementById(part.id);
-    if (fresh && fresh.innerHTML !== part.innerHTML) part.replaceChildren(...fresh.childNodes);
+    if (!fresh || part.contains(document.activeElement)) continue;
+    if (fresh.innerHTML !== part.innerHTML) part.replaceChildren(...fresh.childNodes);
   }
   return true;
 }
@@ -39,23 +41,28 @@ for (const button of all("[data-copy]")) {
 }
 
 // A test does not leave the page, which may hold a secret that is not copied yet.
-document.addEventListener("submit", async (event) => {
+async function sendInPlace(form) {
+  const body = new URLSearchParams(new FormData(form));
+  const response = await fetch(form.action, { method: "POST", body }).catch(() => null);
+  if (!(response?.status < 500)) return say("The server did not answer. Try again in a moment.");
+  // A filtered list would be replaced by the unfiltered one.
+  const parts = location.search ? "#notes" : "#notes, [data-live]";
+  if (!(await adopt(response, parts))) location.reload();
+}
+
+document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (!form.matches("[data-in-place]")) return;
-  event.preventDefault();
+  if (form.method !== "post") return;
   const button = form.querySelector("button");
-  if (button.ariaBusy === "true") return;
+  if (button.ariaBusy === "true") return event.preventDefault();
   button.ariaBusy = "true";
-  try {
-    const body = new URLSearchParams(new FormData(form));
-    const response = await fetch(form.action, { method: "POST", body });
-    // A filtered list would be replaced by the unfiltered one.
-    const parts = location.search ? "#notes" : "#notes, [data-live]";
-    if (!(await adopt(response, parts))) location.reload();
-  } catch {
-    say("The server could not be reached. Try again in a moment.");
-  } finally {
-    button.ariaBusy = "false";
+  const release = () => (button.ariaBusy = "false");
+  if (form.matches("[data-in-place]")) {
+    event.preventDefault();
+    sendInPlace(form).finally(release);
+  } else {
+    setTimeout(release, BUSY_MS); // nothing tells a page that its visitor pressed Stop
+    addEventListener("pagehide", release, { once: true });
   }
 });
 
