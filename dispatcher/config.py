@@ -45,7 +45,10 @@ class DurationOrNever(Duration):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        return cls(NEVER) if text == "never" else super().parse(text)
+        try:
+            return cls(NEVER) if text.strip() == "never" else super().parse(text)
+        except ValueError as error:
+            raise ValueError(f'{error}, or "never"') from None
 
 
 NEVER = DurationOrNever(2**62)

@@ -1,5 +1,7 @@
 """Finding the place to go on from when the outbox is not as it was left."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from dispatcher.errors import Unavailable
@@ -28,8 +30,8 @@ def anchor_of(row: Row) -> Anchor:
 class CursorCheck:
     """For when the cursor's token is not where it was left."""
 
-    def __init__(self, tail: Tail, store: Store) -> None:
-        self._tail, self._store = tail, store
+    def __init__(self, tail: Tail, store: Store, on_step: Callable[[], None]) -> None:
+        self._tail, self._store, self._on_step = tail, store, on_step
         self._cleared: object = None  # the last sight that a search put down to trimming
 
     async def find_agreement(
@@ -75,6 +77,7 @@ class CursorCheck:
             await side.call(trail.index_identities)
             seq = 2**63 - 1
             while page := await self._tail.rows_down_from(seq, _ROWS_A_STEP):
+                self._on_step()
                 rows = [anchor_of(row) for row in page]
                 known = await side.call(trail.find, [row.identity for row in rows])
                 for row in rows:

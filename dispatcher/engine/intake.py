@@ -19,6 +19,7 @@ from dispatcher.engine.stats import Stats
 from dispatcher.engine.timeline import Timeline
 from dispatcher.errors import Unavailable
 from dispatcher.model import BEFORE_ANY_ROW, Anchor, Row
+from dispatcher.outbox import reads
 from dispatcher.outbox.rules import OPERATOR_WORKSPACE
 from dispatcher.outbox.tail import Tail
 from dispatcher.store import endpoints, sessions, trail
@@ -51,14 +52,17 @@ class Intake:
         self._fanout, self._timeline, self._health, self._stats = fanout, timeline, health, stats
         self._on_progress = on_progress
         self.cursor = self.synced = BEFORE_ANY_ROW  # synced: what a power cut cannot take back
+        self.oldest_seq: int | None = None
         self.newest_seq = 0
         self.behind = True
         self.halt: Unavailable | None = None
         self.mismatched = False
         self.looked_at = time.monotonic()
-        self._check = CursorCheck(tail, store)
+        self._check = CursorCheck(tail, store, self._show_life)
         self._short_of_disk = False
         self._reported_oldest = 1
+        self._search_seconds = 0.0
+        self._gaps_explained_to = 0  # by a restore or a renumbering
 
     async def run(self) -> None:
         pause = _SHORTEST_BREAK
@@ -69,25 +73,24 @@ class Intake:
                 self._health.clear("outbox")
                 pause = _SHORTEST_BREAK
                 while not await self._tail.wait():
-                    self.looked_at = time.monotonic()
+                    self._show_life()
             except Unavailable as fault:
                 self.behind = False  # what is scheduled must not wait for an outbox that is gone
                 self._health.report("outbox", fault)
                 # A search of a large outbox must not become all that the daemon does.
-                search = time.monotonic() - self.looked_at if self.mismatched else 0
-                await self._sit_out(max(pause, 10 * search))
+                await self._sit_out(max(pause, 10 * self._search_seconds if self.mismatched else 0))
                 pause = min(2 * pause, _LONGEST_BREAK)
 
     async def run_once(self) -> bool:
         """Take in one page of rows, and say whether there may be more."""
         async with self._directory.changing:
-            self.looked_at = time.monotonic()
+            self._show_life()
             if self.halt is not None:
                 raise self.halt
             if self._short_of_disk:
                 self._require_disk_space()
             page = await self._tail.read(self.cursor.seq)
-            self.newest_seq, rows = page.newest_seq, page.rows
+            self.oldest_seq, self.newest_seq, rows = page.oldest_seq, page.newest_seq, page.rows
             self._report_unreachable(page.oldest_seq)
             unchanged = not self.cursor.seq or page.token_at_seq == self.cursor.identity.encode()
             if not unchanged and await self._realign(anchor_of(rows[0]) if rows else None):
@@ -143,13 +146,16 @@ class Intake:
             for tombstone in self._directory.tombstones.values():
                 tombstone.after_seq = min(tombstone.after_seq, row.seq)
 
+    def _show_life(self) -> None:
+        self.looked_at = time.monotonic()
+
     async def _sit_out(self, seconds: float) -> None:
         """Leave the app's files alone, since someone may be about to put others in their place."""
         ends_at, before = time.monotonic() + seconds, (self.halt, self.mismatched)
         while time.monotonic() < ends_at and before == (self.halt, self.mismatched):
             await self._tail.let_go()
             await asyncio.sleep(_SHORTEST_BREAK)
-            self.looked_at = time.monotonic()
+            self._show_life()
 
     async def _take(self, rows: list[Row]) -> None:
         anchors = [anchor_of(row) for row in rows]
@@ -162,13 +168,16 @@ class Intake:
         self._on_progress()
 
     async def _realign(self, following: Anchor | None) -> bool:
+        began = time.monotonic()
         try:
             agreement = await self._check.find_agreement(self.cursor, following, self.mismatched)
         except Unavailable as fault:
             self.mismatched |= fault.code == cursor.MISMATCH
+            self._search_seconds = time.monotonic() - began
             raise
         if agreement is None:
             return False
+        self._gaps_explained_to = await self._tail.query(reads.last_number_given)
         lost_rows = agreement.read_as != self.cursor.seq
         log.warning(
             "the outbox was restored" if lost_rows else "the outbox was renumbered",
@@ -189,15 +198,16 @@ class Intake:
             )
 
     def _report_vanished(self, rows: list[Anchor]) -> None:
-        first, last = rows[0].seq, rows[-1].seq
-        after = self.cursor.seq or first - 1
-        if missing := last - after - len(rows):
+        after = max(self.cursor.seq or rows[0].seq - 1, self._gaps_explained_to)
+        if rows[0].seq <= after:
+            rows = [row for row in rows if row.seq > after]
+        if rows and (missing := rows[-1].seq - after - len(rows)):
             self._stats.vanished_rows += missing
             log.error(
                 "outbox rows were deleted before they were read",
                 count=missing,
                 after_seq=after,
-                before_seq=last,
+                before_seq=rows[-1].seq,
                 hint="Delete only up to the seq that /healthz reports.",
             )
 
