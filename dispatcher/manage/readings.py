@@ -23,6 +23,7 @@ from dispatcher.store.sql import Db, one
 T = TypeVar("T")
 
 _STALE_SECONDS = 30
+_QUIET_INTAKE_SECONDS = 3  # it looks every second, unless it is stuck
 
 
 class Reading(Generic[T]):
@@ -76,7 +77,12 @@ class DeliveryCounter:
         self._oldest_due: int | None = None
 
     async def read(self) -> Deliveries:
-        await self._engine.store.read(self._count)
+        store = self._engine.store
+        version = await store.read(one, "PRAGMA data_version")
+        if version != self._version:
+            async with store.side_reader() as side:  # history requests need not wait behind it
+                await side.call(self._count)
+            self._version = version
         now, counts = self._engine.timeline.now(), self._by_state
         return Deliveries(
             scheduled=counts[SCHEDULED],
@@ -89,9 +95,6 @@ class DeliveryCounter:
         )
 
     def _count(self, db: Db) -> None:
-        version = one(db, "PRAGMA data_version")
-        if version == self._version:
-            return
         backlog, lanes = queue.backlog(db), self._engine.directory.lanes
         self._by_state = [sum(column) for column in zip([0] * 4, *backlog.values(), strict=True)]
         self._held = sum(
@@ -100,7 +103,6 @@ class DeliveryCounter:
             if (lane := lanes.get(key)) and lane.standing.status != "active"
         )
         self._oldest_due = queue.oldest_due(db)
-        self._version = version
 
 
 class OutboxRows(View, kw_only=True):
@@ -120,15 +122,24 @@ class _Extent(Struct):
 
 
 class OutboxCounter:
-    """Has a connection of its own for a moment, and only when something has changed."""
+    """Goes by what intake saw. Only when that is behind does it look for itself, for a moment."""
 
     def __init__(self, engine: Engine, trim_seq: Callable[[], int]) -> None:
         self._engine, self._trim_seq = engine, trim_seq
         self._last: tuple[object, _Extent] | None = None
 
     async def read(self) -> OutboxRows:
-        now = self._engine.clock.wall()
-        extent = await asyncio.to_thread(self._measure, self._engine.intake.cursor.seq, now)
+        engine, intake, now = self._engine, self._engine.intake, self._engine.clock.wall()
+        if intake.mismatched:
+            raise Unavailable("the cursor says nothing of this outbox")
+        if (
+            intake.newest_seq > intake.cursor.seq
+            or time.monotonic() - intake.looked_at > _QUIET_INTAKE_SECONDS
+            or "outbox" in engine.health.problems
+        ):
+            extent = await asyncio.to_thread(self._measure, intake.cursor.seq, now)
+        else:
+            extent = _Extent(intake.oldest_seq, intake.newest_seq, 0, None)
         last_to_stay = min(self._trim_seq(), extent.newest)
         return OutboxRows(
             newest_seq=extent.newest,
@@ -146,7 +157,7 @@ class OutboxCounter:
                 check_outbox(db, path)
                 reads.bound_reads(db, max_bytes)
                 page = reads.read_page(db, cursor, 1, now, max_bytes)
-                extent = _Extent(reads.first_number(db), page.newest_seq, 0, None)
+                extent = _Extent(page.oldest_seq, page.newest_seq, 0, None)
             if page.rows and (unread := page.rows[0].anchor):
                 extent.unread = page.newest_seq - unread.seq + 1
                 extent.unread_since = unread.created_at

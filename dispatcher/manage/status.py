@@ -1,7 +1,6 @@
 """How the daemon is doing, for ``dispatcher status`` and the ops port."""
 
 import asyncio
-import os
 import shutil
 import time
 from collections import Counter, deque
@@ -21,6 +20,7 @@ from dispatcher.manage.readings import (
 )
 from dispatcher.manage.views import View
 from dispatcher.model import EndpointStatus
+from dispatcher.store import files
 
 _PATIENCE = 0.02  # for fresh figures; then the last ones will do
 _TICKS_A_READING = 5
@@ -81,7 +81,7 @@ class Monitor:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._began = time.monotonic()
-        self._state_file = os.stat(engine.store.path)
+        self._state_inode = files.require_state(engine.store.path)
         self._lags = deque([0.0], maxlen=60)
         self._outbox = Reading(OutboxCounter(engine, self._trim_seq).read)
         self._deliveries = Reading(DeliveryCounter(engine).read)
@@ -132,7 +132,7 @@ class Monitor:
             cursor_seq=engine.intake.cursor.seq,
             trim=self.trim_point(),
             trim_after="never" if trim_after == NEVER else str(trim_after),
-            outbox=None if engine.intake.mismatched else self._outbox.value,
+            outbox=self._outbox.value,
             deliveries=self._deliveries.value,
             disk=self._disk.value,
             endpoints={status: by_status[status] for status in get_args(EndpointStatus)},
@@ -155,20 +155,16 @@ class Monitor:
         return intake.synced.seq if checked and not (intake.mismatched or intake.halt) else 0
 
     async def _read_disk(self) -> Disk:
-        health, path = self._engine.health, self._engine.store.path
+        health = self._engine.health
         try:
             disk = await asyncio.to_thread(self._measure_disk)
-        except FileNotFoundError:
-            # SQLite would go on writing to a file that nobody can open again.
-            message = f"{path} was removed or replaced while the daemon was running"
-            hint = "Stop the daemon, and follow the steps for restoring the state."
-            health.report("state file", Unavailable(message, code="state_replaced", hint=hint))
+        except Unavailable as fault:  # an idle daemon would not notice until its next write
+            health.report("state file", fault)
             raise
         health.clear("state file")
         return disk
 
     def _measure_disk(self) -> Disk:
         path = self._engine.store.path
-        if not os.path.samestat(os.stat(path), self._state_file):
-            raise FileNotFoundError(path)
+        files.require_same_state(path, self._state_inode)
         return Disk(state_bytes=size_on_disk(path), free_bytes=shutil.disk_usage(path).free)

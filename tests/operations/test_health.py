@@ -65,7 +65,10 @@ async def test_a_state_moved_under_the_daemon_is_reported(site):
     await site.settle()
     (site.state / "state.db").rename(site.state / "moved.db")
     await site.api("GET", "/api/status")
-    await unhealthy(site, "state_replaced")
+    await unhealthy(site, "state_missing")
+    (site.state / "moved.db").rename(site.state / "state.db")
+    await site.api("GET", "/api/status")
+    await healthy(site)
 
 
 async def test_status_fits_one_screen(site, receiver):

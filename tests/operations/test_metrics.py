@@ -5,7 +5,9 @@ import threading
 from collections import Counter
 
 import psutil
+import pytest
 
+from dispatcher.manage import readings
 from tests.operations.helpers import doc_block, fetch, metrics, metrics_where
 from tests.support.clock import HOUR, MINUTE
 from tests.support.site import until
@@ -32,6 +34,7 @@ async def test_counters_agree_with_what_the_receivers_saw(site, receiver):
     await site.add_endpoint(flaky)
     await site.add_endpoint(receiver, "rebound", host="rebound.test")
     site.dns.point("rebound.test", "127.0.0.2")
+    await site.restart()  # or the earlier answer might still be shared
     site.publish_many(range(7))
     site.publish(data="not JSON")
     site.publish_many([1, 1], "nobody", id="twice")
@@ -113,12 +116,12 @@ async def test_figures_that_cannot_be_read_are_left_out(site):
     assert "deliveries_held" in found
 
 
-async def test_scrapes_leave_a_quiet_database_alone(site, monkeypatch):
-    from dispatcher.manage import readings
-
+@pytest.mark.parametrize("free_disk_bytes", [0, 1 << 62], ids=["healthy", "intake stopped"])
+async def test_scrapes_leave_a_quiet_database_alone(site, monkeypatch, free_disk_bytes):
+    site.configure(limits={"free_disk_bytes": free_disk_bytes})
     site.publish()
     await site.start()
-    await site.settle()
+    await metrics_where(site, lambda x: x.get("outbox_lag_rows") == bool(free_disk_bytes))
     opened, connect = [], readings.connect
     monkeypatch.setattr(readings, "connect", lambda *a, **k: opened.append(a) or connect(*a, **k))
     for _ in range(20):

@@ -95,10 +95,10 @@ def has_wal_race(version: tuple[int, int, int]) -> bool:
 
 def _check_table(db: Db) -> Iterator[Finding]:
     sql = one(db, "SELECT sql FROM sqlite_master WHERE name = 'webhook_outbox' COLLATE NOCASE")
-    query = "SELECT name, dflt_value, pk FROM pragma_table_info('webhook_outbox')"
-    columns = {name: (default, key) for name, default, key in db.execute(query).fetchall()}
-    if not (columns["seq"][1] and re.search(r"\bAUTOINCREMENT\b", sql, re.IGNORECASE)):
-        message = "seq is not INTEGER PRIMARY KEY AUTOINCREMENT, so numbers can be used twice"
+    query = "SELECT lower(name), dflt_value FROM pragma_table_info('webhook_outbox')"
+    defaults = dict(db.execute(query).fetchall())
+    if not re.search(r"\bAUTOINCREMENT\b", sql, re.IGNORECASE):
+        message = "seq lacks AUTOINCREMENT, so numbers can be used twice"
         yield problem("table", message, _REBUILD)
     for name, loss in [
         ("token", "rows are harder to recognise after a restore, and the app cannot trim"),
@@ -107,7 +107,7 @@ def _check_table(db: Db) -> Iterator[Finding]:
         newest = one(
             db, f"SELECT coalesce({name}, '') = '' FROM webhook_outbox ORDER BY seq DESC LIMIT 1"
         )
-        if columns[name][0] is None and newest != 0:
+        if defaults[name] is None and newest != 0:
             yield warning("table", f"{name} has no default, so {loss}", _REBUILD)
         elif newest:
             cure = f"Leave {name} out of the app's INSERT."
