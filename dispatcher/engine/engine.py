@@ -251,12 +251,14 @@ async def open_engine(
         timeline = Timeline(clock, store, saved, config.state.retention)
         receipts = stack.enter_context(closing(Receipts(config.state.directory / "receipts")))
         left = receipts.left_by(saved.run)
-        if count := await store.write(attempts.record_missing, left, timeline.now()):
-            log.info("stored the successes from just before a crash", count=count)
+        if saved_late := await store.write(attempts.record_missing, left, timeline.now()):
+            log.info("stored the successes from just before a crash", count=len(saved_late))
         receipts.begin(await timeline.begin_run())
 
         engine = Engine(config, profiles, store, tail, egress, timeline, receipts)
         await engine.load(saved.restored)
+        for success in saved_late:
+            engine.judge.credit(success)
         try:
             yield engine
         finally:

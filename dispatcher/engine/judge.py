@@ -81,6 +81,15 @@ class Judge:
                 lane.width += 1
         return attempt
 
+    def credit(self, success: Attempt) -> None:
+        """Count a success that a crash kept out of its endpoint's standing."""
+        if lane := self._directory.lanes.get(success.endpoint):
+            self._recover(lane)
+            standing = lane.standing
+            standing.last_at, standing.last_status = success.started_at, success.status
+            standing.last_error, lane.proven = None, True
+            self._recorder.touch(lane)
+
     def alert(self, lane: Lane, alert: Alert) -> None:
         if self.alerts_wanted and lane.workspace.id != OPERATOR_WORKSPACE and not lane.deleted:
             self._recorder.alert(alert)

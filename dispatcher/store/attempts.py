@@ -43,8 +43,8 @@ def record(db: Db, attempts: Sequence[Attempt], now: int) -> None:
         db.executemany("UPDATE deliveries SET resend = 0 WHERE id = ?", resent)
 
 
-def record_missing(db: Db, successes: Sequence[Attempt], now: int) -> int:
-    """Store those of the successes that a crash kept from being stored."""
+def record_missing(db: Db, successes: Sequence[Attempt], now: int) -> list[Attempt]:
+    """Store those of the successes that a crash kept from being stored, and return them."""
     query = "SELECT endpoint FROM deliveries WHERE id = ? AND attempts < ?"
     missing = {
         each.delivery: each
@@ -52,7 +52,7 @@ def record_missing(db: Db, successes: Sequence[Attempt], now: int) -> int:
         if one(db, query, (each.delivery, each.number)) == each.endpoint
     }
     record(db, list(missing.values()), now)
-    return len(missing)
+    return list(missing.values())
 
 
 def spend_rates(db: Db, spends: Sequence[Spend], forget_before: int) -> None:

@@ -34,8 +34,7 @@ def begin_run(db: Db, run: int, down_since: int, now: int) -> list[tuple[int, in
 
 
 def save_time(db: Db, now: int, skew: int) -> None:
-    # Always a change, since SQLite would not sync a commit that wrote nothing.
-    db.execute("UPDATE facts SET last_seen = ? + (last_seen = ?), skew = ?", (now, now, skew))
+    db.execute("UPDATE facts SET saves = saves + 1, last_seen = ?, skew = ?", (now, skew))
 
 
 def set_restored(db: Db, restored: bool) -> None:

@@ -79,6 +79,20 @@ async def test_beside_more_hanging_endpoints_than_slots(site, receiver, healthy)
     assert 60 <= receiver.in_flight <= 100
 
 
+async def test_beside_one_workspace_that_wants_every_slot(site, receiver, healthy):
+    site.configure(delivery={"max_in_flight": 20})
+    await site.start()
+    for _ in range(30):
+        await site.add_endpoint(receiver)
+    site.publish()
+    await site.settle()
+    receiver.respond = hang
+    site.publish_many(range(5))
+    await receiver.wait_for(lambda: receiver.in_flight == 12)
+    await require_fresh_events_arrive(site, healthy)
+    assert receiver.in_flight == 12
+
+
 async def test_beside_names_that_never_resolve(site, receiver, healthy):
     await site.spawn()
     endpoints = await add_workspaces(site, receiver, 20, host="{}.dead.test")

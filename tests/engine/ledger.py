@@ -79,6 +79,8 @@ class Account:
 
     def change(self, **changes):
         self.recent_terms.append(replace(self.terms, **changes))
+        if self.terms.rate is None:  # a rate counts from when it is set
+            self.starts.clear()
 
     def pending(self):
         return [each for each in self.owed if each.status == "pending"]

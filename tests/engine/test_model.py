@@ -52,7 +52,7 @@ SHORTER_PAUSES = {
 picks = st.integers(0, 59)
 workspaces = st.sampled_from(["acme", "acme", "other"])
 rates = st.sampled_from([None, None, 1, 3])
-outcomes = st.sampled_from([200, 200, 500, 500, TIMEOUT, 429, 410, OWN_FAULT])
+outcomes = st.sampled_from([500, 500, 200, TIMEOUT, 429, 410, OWN_FAULT])
 waits = st.sampled_from(
     [1, 10 * SECOND - 1, 10 * SECOND, 30 * SECOND, MINUTE, 5 * MINUTE, 2 * HOUR]
 )
@@ -93,7 +93,7 @@ class Machine(RuleBasedStateMachine):
         self.quotas, self.quota_starts = defaultdict(lambda: [None]), defaultdict(list)
         self.downtime, self.violations, self.is_broken = 0, [], False
 
-    @initialize(slots=st.sampled_from([1, 4, 1000]), ordered=st.booleans(), rate=rates)
+    @initialize(slots=st.sampled_from([1000, 1000, 4, 1]), ordered=st.booleans(), rate=rates)
     def start(self, slots, ordered, rate):
         self.site.configure(
             state={"retention": f"{RETENTION}ms"},
@@ -122,6 +122,7 @@ class Machine(RuleBasedStateMachine):
         for account in self.accounts:
             account.answer = 200
             self.answer_held(account, 200)
+        await self.pass_time(2 * HOUR)  # first unaided, since any change makes a lane look again
         await self.rest()
         for account in self.accounts:
             await self.update(account, {"ratePerMinute": None}, rate=None)
@@ -329,6 +330,14 @@ class Machine(RuleBasedStateMachine):
         account.answer = outcome
         await self.commit(account.workspace, count, size)
 
+    @step(pick=picks, count=st.integers(1, 3), wait=waits, then=st.sampled_from([200, 500, HOLD]))
+    async def fail_and_wait(self, account, count, wait, then):
+        account.answer = 500
+        await self.commit(account.workspace, count)
+        await self.rest()
+        account.answer = then
+        await self.pass_time(wait)
+
     @step(pick=picks, count=st.integers(1, 5))
     async def publish_to_hang(self, account, count):
         account.answer = HOLD
@@ -379,6 +388,8 @@ class Machine(RuleBasedStateMachine):
         await self.rest()
         latest = [x for x in account.owed if x is account.latest(x.event) and x.status != "pruned"]
         choices = [each for each in latest if each.fell_due != NOT_YET]
+        choices += [each for each in choices if each.status == "pending"] * 2
+        choices = [each for each in choices if each.in_flight] * 4 + choices
         if choices and account.terms.active:
             owed = choices[which % len(choices)]
             owed.resend = True

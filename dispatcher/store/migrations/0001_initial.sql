@@ -5,6 +5,7 @@ CREATE TABLE facts (
   only      INTEGER PRIMARY KEY CHECK (only = 1),
   run       INTEGER NOT NULL DEFAULT 0,  -- ties the receipts file to this file
   restored  INTEGER NOT NULL DEFAULT 0,  -- set in a backup, which must not send on its own
+  saves     INTEGER NOT NULL DEFAULT 0,  -- SQLite would not sync a commit that changed nothing
   last_seen INTEGER NOT NULL DEFAULT 0,  -- steady
   skew      INTEGER NOT NULL DEFAULT 0   -- wall minus steady
 ) STRICT;
