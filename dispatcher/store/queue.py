@@ -9,7 +9,7 @@ from dispatcher.model import AUTOMATIC, QUEUED, REPLAYING, RESEND, RETRYING, SCH
 from dispatcher.store.sql import Db, as_json, one
 
 _UNCLAIMED = "endpoint = lane.value AND id NOT IN claimed"
-_PENDING = f"deliveries INDEXED BY deliveries_pending WHERE {_UNCLAIMED} AND state < 4"
+_PENDING = f"deliveries INDEXED BY deliveries_pending WHERE {_UNCLAIMED}"
 _RESENDS = (
     f"SELECT id FROM deliveries INDEXED BY deliveries_to_resend WHERE {_UNCLAIMED} AND resend"
 )
@@ -142,7 +142,7 @@ def release_scheduled(db: Db, moment: Moment, limit: int, endpoint: int | None =
     """Queue deliveries whose deliver_at has come, earliest first, and return their endpoints."""
     source = "deliveries_scheduled WHERE"
     if endpoint is not None:
-        source = "deliveries_pending WHERE endpoint = :endpoint AND state < 4 AND"
+        source = "deliveries_pending WHERE endpoint = :endpoint AND"
     values = {"endpoint": endpoint, "limit": limit, **msgspec.structs.asdict(moment)}
     due = f"""SELECT id, endpoint FROM deliveries INDEXED BY {source}
               state = {SCHEDULED} AND due_at <= :wall ORDER BY due_at, id LIMIT :limit"""
@@ -166,7 +166,7 @@ def bring_forward(db: Db, endpoint: int, through_attempt: int, now: int, limit: 
     return db.execute(
         f"""UPDATE deliveries SET due_at = :now WHERE id IN (
               SELECT id FROM deliveries INDEXED BY deliveries_pending
-              WHERE endpoint = :endpoint AND state < 4 AND state = {RETRYING}
+              WHERE endpoint = :endpoint AND state = {RETRYING}
                 AND due_at > :now AND last_attempt <= :through
               ORDER BY due_at DESC LIMIT :limit)""",
         {"endpoint": endpoint, "through": through_attempt, "now": now, "limit": limit},
@@ -194,11 +194,11 @@ def backlog(db: Db, endpoints: Sequence[int] | None = None) -> dict[int, list[in
 
 def oldest_due(db: Db) -> int | None:
     """When the live delivery that has waited longest for an active endpoint fell due."""
+    first = """SELECT min(due_at) FROM deliveries INDEXED BY deliveries_pending
+               WHERE endpoint = b.endpoint AND state"""
     at: int | None = one(
         db,
-        f"""SELECT min((SELECT min(due_at) FROM deliveries AS d INDEXED BY deliveries_pending
-                        WHERE d.endpoint = b.endpoint AND d.state < 4 AND d.state = b.state)
-                       / iif(b.state = {QUEUED}, 1000, 1))
+        f"""SELECT min(iif(b.state = {QUEUED}, ({first} = {QUEUED}) / 1000, ({first} = {RETRYING})))
             FROM backlog AS b CROSS JOIN standings AS s ON s.endpoint = b.endpoint
             WHERE b.count > 0 AND b.state IN ({QUEUED}, {RETRYING}) AND s.status = 'active'
               AND b.endpoint NOT IN purges""",

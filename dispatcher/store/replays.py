@@ -53,12 +53,12 @@ def candidates(db: Db, replay: Replay, workspace_id: str, limit: int) -> list[Ca
             SELECT key, type, created_at, deliver_at,
                    key <= :last AND rejection IS NULL AND NOT is_test AND {wanted} AS eligible
             FROM events AS e INDEXED BY events_by_workspace
-            WHERE workspace_id = :workspace AND {position} AND created_at < :until
+            WHERE workspace_id = :workspace AND {position}
             ORDER BY created_at, key LIMIT :limit)"""
 
     # Two seeks, since one transaction can give any number of rows the same time.
     query = f"""{within("created_at = :time AND key > :event")}
-                UNION ALL {within("created_at > :time")} LIMIT :limit"""
+                UNION ALL {within("created_at > :time AND created_at < :until")} LIMIT :limit"""
     values = {
         "endpoint": replay.endpoint,
         "workspace": workspace_id,

@@ -108,7 +108,10 @@ CREATE TABLE deliveries (
 ) STRICT;
 CREATE INDEX deliveries_by_endpoint ON deliveries (endpoint);
 CREATE INDEX deliveries_by_event ON deliveries (event);
-CREATE INDEX deliveries_pending ON deliveries (endpoint, state, due_at) WHERE state < 4;
+-- Each state is spelled out so that a query for one need not also say `state < 4`. Given that
+-- range, SQLite may prefer it, and then reads and sorts the endpoint's whole backlog.
+CREATE INDEX deliveries_pending ON deliveries (endpoint, state, due_at)
+WHERE state < 4 OR state = 0 OR state = 1 OR state = 2 OR state = 3;
 CREATE INDEX deliveries_scheduled ON deliveries (due_at) WHERE state = 0;
 CREATE INDEX deliveries_retrying ON deliveries (endpoint, place) WHERE state = 2;
 CREATE INDEX deliveries_to_resend ON deliveries (endpoint) WHERE resend;
