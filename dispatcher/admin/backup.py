@@ -4,9 +4,10 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+from dispatcher.admin.state import hand_over
 from dispatcher.config import Config
 from dispatcher.database import connect
 from dispatcher.errors import Invalid, Unavailable
@@ -28,6 +29,8 @@ def back_up(config: Config, target: Path) -> int:
     draft = Path(name)
     try:
         _copy(state, draft)
+        with suppress(PermissionError):  # some file systems, such as FAT, have no owners
+            hand_over(draft, like=state)  # or the timer could never replace it
         os.fsync(descriptor)
         draft.replace(target)
     except sqlite3.Error as error:

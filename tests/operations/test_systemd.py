@@ -103,6 +103,9 @@ async def test_the_install_steps_give_sound_and_hardened_units(site):
         "/var/lib/dispatcher": site.state,
     }
     await run_steps(steps, paths, APP_UNIT="shop.service", APP_DB=site.database)
+    backup = doc_block("backups.md", "dispatcher backup")
+    await run_steps(backup, paths, DISPATCHER_CONFIG=etc / "dispatcher.toml")
+    assert Path(f"{site.state}-backup/state.db").stat().st_size
 
     found = await findings(site, "--config", etc / "dispatcher.toml")
     assert not [each for each in found if each["level"] == "problem"]

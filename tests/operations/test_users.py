@@ -82,3 +82,12 @@ async def test_the_doctor_judges_permissions_as_the_daemons_user(site):
 
     Path(f"{site.database}-shm").touch(0o600)
     assert "-shm belongs to root" in problems(site)
+
+
+async def test_the_apps_user_can_replace_a_backup_that_root_made(site):
+    target = site.folder / "backup.db"
+    assert (await site.command("backup", target)).code == 0
+    first = target.stat()
+    assert (first.st_uid, first.st_gid, first.st_mode & 0o777) == (APP, APP, 0o600)
+    subprocess.run([*AS_APP, "dispatcher", "backup", target], cwd=site.folder, check=True)
+    assert target.stat().st_ino != first.st_ino
