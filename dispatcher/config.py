@@ -82,6 +82,15 @@ class Nameserver(Address):
             super().__init__(text)
 
 
+class PublicUrl(str):
+    def __init__(self, text: str) -> None:
+        if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text):
+            raise ValueError(
+                "expected an http or https URL with no space, query or fragment, "
+                'such as "https://app.example.com/webhooks"'
+            )
+
+
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
@@ -138,7 +147,7 @@ class OpsConfig(Section, frozen=True):
 
 class ApiConfig(Section, frozen=True):
     listen: Address | None = None
-    public_url: Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+[^\s?#]*$")] | None = None
+    public_url: PublicUrl | None = None
     token_file: Path | None = None
     manager_roles: tuple[str, ...] = ("owner", "admin")
     session_lifetime: Duration = Duration.parse("1h")

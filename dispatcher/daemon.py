@@ -5,8 +5,8 @@ import gc
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from dispatcher.engine.startup import configured_profiles, raise_file_limit
 from dispatcher.errors import Forbidden, Unavailable
 from dispatcher.manage import Manager
 from dispatcher.manage.access import read_operator_token
+from dispatcher.sockets import socket_address
 from dispatcher.web.api import api_application
 from dispatcher.web.ops import ops_application
 
@@ -52,8 +53,7 @@ async def open_daemon(config: Config, clock: Clock) -> AsyncIterator[Daemon]:
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, listener).start()
 
-        control = _listen_privately(config.state.control_socket)
-        stack.callback(config.state.control_socket.unlink, missing_ok=True)
+        control = stack.enter_context(_listen_privately(config.state.control_socket))
         await serve(api_application(manager, trusted=True), control)
         api_address = None
         if config.api.listen is not None:
@@ -164,16 +164,20 @@ def _listen(setting: str, address: Address) -> tuple[socket.socket, Address]:
     return listener, bound
 
 
-def _listen_privately(path: Path) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        path.unlink(missing_ok=True)  # left by a crash, since the directory's lock is ours
-        listener.bind(str(path))
-        path.chmod(0o600)  # before it listens, so nobody can have connected
-    except OSError as error:
-        listener.close()
-        raise Unavailable(
-            f"cannot make the control socket {path}: {error}",
-            hint="A socket's path has room for about 100 bytes; choose a shorter state.directory.",
-        ) from None
-    return listener
+@contextmanager
+def _listen_privately(path: Path) -> Iterator[socket.socket]:
+    with ExitStack() as stack:
+        try:
+            # Held to the end, since the event loop looks the socket up again by its address.
+            address = stack.enter_context(socket_address(path))
+            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            path.unlink(missing_ok=True)  # left by a crash, since the directory's lock is ours
+            listener.bind(address)
+            stack.callback(path.unlink, missing_ok=True)
+            path.chmod(0o600)  # before it listens, so nobody can have connected
+        except OSError as error:
+            raise Unavailable(
+                f"cannot make the control socket {path}: {error.strerror or error}",
+                hint="Check that the daemon's user can write to state.directory.",
+            ) from None
+        yield listener

@@ -114,7 +114,7 @@ def test_an_event_type_needs_no_quotes(load):
         (LEAST + '[network]\nallow = ["10.0.0.1/8"]', "network.allow[0]: 10.0.0.1/8 has host bits"),
         (LEAST + '[network]\nallow_http = "no"', "network.allow_http"),
         (LEAST + '[ops]\nlisten = "9470"', "ops.listen: '9470' is not an address"),
-        (LEAST + '[api]\npublic_url = "app.example.com"', "api.public_url"),
+        (LEAST + '[api]\npublic_url = "app.example.com"', "api.public_url: expected an http or"),
         (LEAST + '[api]\nsession_lifetime = "0s"', "session_lifetime must be"),
         (LEAST + '[log]\nlevel = "loud"', "log.level"),
     ],

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from dispatcher.errors import DispatcherError, Unavailable
+from dispatcher.sockets import socket_address
 
 Json = dict[str, Any]
 
@@ -83,7 +84,8 @@ class Client:
     def _connect(self, timeout: float | None) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         try:
-            connection.connect(str(self._path))
+            with socket_address(self._path) as address:
+                connection.connect(address)
         except OSError as error:
             connection.close()
             if isinstance(error, FileNotFoundError | ConnectionRefusedError):

@@ -81,7 +81,8 @@ class Access:
         self._engine, self._api = engine, engine.config.api
         self._operator_digest = operator_token and _digest(operator_token)
         self._rates: dict[str, Rate] = {}
-        self.public_url = self._api.public_url  # the daemon fills it in from api.listen if unset
+        # The daemon fills it in from api.listen if it is unset.
+        self.public_url: str | None = self._api.public_url
 
     async def caller(self, token: str | None) -> Caller:
         """Only digests are compared, so the time taken says nothing of a token."""

@@ -194,3 +194,17 @@ async def test_a_client_command_loads_none_of_the_daemon(site, receiver, options
     loaded = {line.split()[-1] for line in ran.stderr.splitlines()}
     assert not loaded & {"aiohttp", "asyncio", "structlog", "dispatcher.engine"}
     assert ("rich" in loaded) == draws
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a socket's path has a limit")
+async def test_the_state_may_lie_deeper_than_a_sockets_path_can_say(site):
+    site.state = site.folder / ("deep" * 40) / "state"
+    site.configure(state={"directory": str(site.state)})
+    await site.spawn()
+    assert (site.state / "control.sock").stat().st_mode & 0o777 == 0o600
+    assert (await site.command("endpoint", "list")).code == 0
+    assert (await site.command("doctor")).code == 0
+    assert await site.stop() == 0
+    assert site.logs[-1]["event"] == "stopped"
+    assert not (site.state / "control.sock").exists()
+    assert "not running" in (await site.command("endpoint", "list")).err

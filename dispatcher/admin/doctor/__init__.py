@@ -23,8 +23,6 @@ from dispatcher.outbox.schema import unreadable
 from dispatcher.store import files
 from dispatcher.wire import Profile
 
-_LONGEST_SOCKET_PATH = 107
-
 
 def examine(config_path: Path) -> list[Finding]:
     try:
@@ -106,9 +104,6 @@ class _Examination:
         path = self._config.state.database
         files.require_state(path)
         yield from permissions.check_state_files(self._config, self._user)
-        if len(bytes(socket := self._config.state.control_socket)) > _LONGEST_SOCKET_PATH:
-            cure = "Choose a shorter state.directory."
-            yield problem("state", f"{socket} is too long for a socket's path", cure)
         try:
             found, self._cursor = databases.inspect_state(self._config, self._profiles)
         except sqlite3.Error as error:
