@@ -1,7 +1,9 @@
 """``dispatcher endpoint``: where events go."""
 
+import functools
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -24,10 +26,24 @@ from dispatcher.cli.parameters import (
     yes_option,
 )
 from dispatcher.config import Duration
-from dispatcher.errors import Conflict
+from dispatcher.errors import Conflict, NotFound
 
-_id_argument = click.argument("id", type=name)
 _PROGRESS_INTERVAL = 0.5
+
+
+def _one_endpoint(command: Callable[..., None]) -> Callable[..., None]:
+    """Take an endpoint's ID, and with ``--workspace`` check whose it is before anything else."""
+
+    @click.argument("id", type=name)
+    @workspace_option("Fail unless it belongs to this workspace.")
+    @functools.wraps(command)
+    @pass_invocation
+    def checked(invocation: Invocation, /, id: str, workspace: str | None, **options: Any) -> None:
+        if workspace and invocation.api.get(route("webhooks", id))["workspaceId"] != workspace:
+            raise NotFound(f"the workspace {workspace} has no endpoint {id}")
+        command(id=id, **options)
+
+    return checked
 
 
 @click.group(commands=[import_endpoints])
@@ -60,7 +76,7 @@ def list_endpoints(invocation: Invocation, workspace: str | None, limit: int) ->
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @pass_invocation
 def show(invocation: Invocation, id: str) -> None:
     """Show an endpoint's settings and how it is doing."""
@@ -68,7 +84,7 @@ def show(invocation: Invocation, id: str) -> None:
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @click.option("--url", metavar="URL", help="The new address, for waiting retries too.")
 @settings_options
 @unset_option(UNSETTABLE, "Put a setting back to its default")
@@ -80,7 +96,7 @@ def update(invocation: Invocation, /, id: str, unset: tuple[str, ...], **setting
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @yes_option
 @pass_invocation
 def remove(invocation: Invocation, id: str, yes: bool) -> None:
@@ -97,7 +113,7 @@ def remove(invocation: Invocation, id: str, yes: bool) -> None:
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @pass_invocation
 def test(invocation: Invocation, id: str) -> None:
     """Send a test event, and exit 1 unless it is delivered."""
@@ -108,7 +124,7 @@ def test(invocation: Invocation, id: str) -> None:
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @pass_invocation
 def pause(invocation: Invocation, id: str) -> None:
     """Stop sending, and hold its deliveries."""
@@ -117,7 +133,7 @@ def pause(invocation: Invocation, id: str) -> None:
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @pass_invocation
 def resume(invocation: Invocation, id: str) -> None:
     """Send again, held deliveries included."""
@@ -135,7 +151,7 @@ def _seconds(_: click.Context, __: click.Parameter, given: str | None) -> int | 
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @click.option(
     "--grace",
     metavar="DURATION",
@@ -159,7 +175,7 @@ def rotate(invocation: Invocation, id: str, grace: int | None) -> None:
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @pass_invocation
 def retry(invocation: Invocation, id: str) -> None:
     """Make the retries that are waiting due now."""
@@ -172,7 +188,7 @@ def retry(invocation: Invocation, id: str) -> None:
 
 
 @endpoint.command()
-@_id_argument
+@_one_endpoint
 @click.option(
     "--since",
     type=moment,

@@ -76,8 +76,9 @@ def _read_lines(file: BinaryIO, workspace: str | None) -> Lines:
 
 def _placed(line: str, workspace: str | None) -> str:
     """With the default workspace. What is not a JSON object is left for the daemon to refuse."""
-    with suppress(ValueError, TypeError, RecursionError):
-        return json.dumps({"workspaceId": workspace} | json.loads(line)) if workspace else line
+    with suppress(ValueError, AttributeError, RecursionError):
+        if workspace and (fields := json.loads(line)).get("workspaceId") is None:
+            return json.dumps(fields | {"workspaceId": workspace})
     return line
 
 

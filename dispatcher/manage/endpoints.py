@@ -131,10 +131,12 @@ class Endpoints:
             await self.check_url(caller, preview)
         async with self._directory.changing:
             lane = self._access.lane(caller, id)
-            await self._replace(lane, settings.changed(lane.endpoint, changes, caller, profiles))
+            wanted = settings.changed(lane.endpoint, changes, caller, profiles)
+            made_secret = changes.secret is UNSET and wanted.secret != lane.endpoint.secret
+            await self._replace(lane, wanted)
         if changes.status is not UNSET and changes.status != lane.standing.status:
             await self._set_status(lane, changes.status)
-        return await self.saved(lane, show_secret=False)
+        return await self.saved(lane, show_secret=made_secret)
 
     async def rotate(
         self, caller: Caller, id: str, request: requests.Rotation

@@ -46,7 +46,7 @@ class Importer:
             )
 
     async def _check(self, caller: Caller, line: str) -> Line:
-        request = requests.from_json(line, requests.NewEndpoint)
+        request = requests.from_json(line, requests.NewEndpoint, strict=False)
         draft = self._endpoints.draft(caller, request)
         if _twin(draft, self._existing(draft)) is None:
             await self._endpoints.check_url(caller, draft)

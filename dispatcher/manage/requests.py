@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 _NO_NUL = r"^[^\x00]*$"
 _CURSOR = r"^[0-9]{1,18}(\.[0-9]{1,18})?$"
+# In a query string, the plus of an offset arrives as a space unless it was encoded.
+_LOST_PLUS = re.compile(r"([Tt ]\d\d[\d:.,]*) +(\d\d(?::?\d\d)?)$")
 _PLAIN_WORDS = {
     f"Expected `str` matching regex {_NO_NUL!r}": "must not contain NUL",
     f"Expected `str` matching regex {_CURSOR!r}": "must be the `next` of an earlier page",
@@ -37,6 +39,8 @@ Filter = Annotated[
     Meta(max_length=10, description="Paths into the event, each with its allowed values"),
 ]
 Headers = Annotated[dict[Name, str], Meta(max_length=20, description="Never shown again")]
+Status = Literal["active", "paused", "disabled"]
+Secret = Annotated[str, Meta(max_length=1024, pattern=_NO_NUL)]
 
 
 class Request(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -53,15 +57,25 @@ class EndpointChanges(Request, kw_only=True):
     filter: Filter | UnsetType | None = UNSET
     ordered: bool | UnsetType = UNSET
     rate_per_minute: Positive | UnsetType | None = UNSET
-    status: Literal["active", "paused", "disabled"] | UnsetType = UNSET
+    status: Status | UnsetType = UNSET
     concurrency: Annotated[int, Meta(ge=1, le=1000)] | UnsetType | None = UNSET
     profile: Name | UnsetType = UNSET
-    secret: Annotated[str, Meta(max_length=1024, pattern=_NO_NUL)] | UnsetType = UNSET
+    secret: Secret | UnsetType = UNSET
 
 
 class NewEndpoint(EndpointChanges, kw_only=True):
     url: str
     workspace_id: Name | int | None = None
+    # These cannot be cleared, but a null here means absent, and is gone once it is decoded.
+    ordered: bool | UnsetType | None = UNSET  # type: ignore[assignment]
+    status: Status | UnsetType | None = UNSET  # type: ignore[assignment]
+    profile: Name | UnsetType | None = UNSET  # type: ignore[assignment]
+    secret: Secret | UnsetType | None = UNSET  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        for name in EndpointChanges.__struct_fields__:
+            if getattr(self, name) is None:
+                setattr(self, name, UNSET)
 
 
 class Rotation(Request):
@@ -69,8 +83,8 @@ class Rotation(Request):
 
 
 class NewReplay(Request, kw_only=True):
-    since: Time
-    until: Time | None = None
+    since: Time | float
+    until: Time | float | None = None
     only: Literal["failed"] | None = None
 
 
@@ -135,9 +149,10 @@ class EventQuery(EndpointQuery):
     contains: Name | None = None
 
 
-def from_json(text: bytes | str, kind: type[T]) -> T:
+def from_json(text: bytes | str, kind: type[T], *, strict: bool = True) -> T:
+    """Unless ``strict``, 0 and 1 are booleans too, and a number may be in quotes."""
     with _naming_the_field():
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind, strict=strict)
 
 
 def from_text_values(values: Mapping[str, object], kind: type[T]) -> T:
@@ -157,9 +172,9 @@ def blaming(field: str) -> Iterator[None]:
         raise Invalid(problem if named else f"{field}: {problem}", field=field) from None
 
 
-def time_of(field: str, text: str | None) -> int | None:
+def time_of(field: str, given: str | float | None) -> int | None:
     with blaming(field):
-        return None if text is None else parse_time(text)
+        return None if given is None else parse_time(_LOST_PLUS.sub(r"\1+\2", str(given)))
 
 
 @contextmanager

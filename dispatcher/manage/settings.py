@@ -40,13 +40,15 @@ def changed(
     if changes.url is not UNSET:
         given["url"] = changes.url.strip()
     if isinstance(changes.events, list):
-        given["events"] = tuple(dict.fromkeys(changes.events))
+        given["events"] = tuple(dict.fromkeys(map(str.strip, changes.events)))
     result = msgspec.structs.replace(endpoint, **given)
 
     parse_url(result.url)
     if (profile := profiles.get(result.profile)) is None:
         raise Invalid(f"profile must be one of {', '.join(profiles)}", field="profile")
-    if not result.secret and changes.secret is UNSET:
+    # A private key must never become a shared secret, and a shared secret is no private key.
+    kind_changed = profile.uses_key_pair != profiles[endpoint.profile].uses_key_pair
+    if changes.secret is UNSET and (kind_changed or not result.secret):
         result = msgspec.structs.replace(result, secret=profile.new_secret())
     if (result.secret, result.profile) != (endpoint.secret, endpoint.profile):
         result = msgspec.structs.replace(result, old_secret=None, old_secret_until=None)
@@ -101,8 +103,14 @@ def typo_warnings(endpoint: Endpoint, catalogue: Collection[str]) -> list[str]:
     if endpoint.workspace_id == OPERATOR_WORKSPACE:
         catalogue = alerts.TYPES
     warnings = []
-    for pattern in endpoint.events if catalogue else ():
-        if not any(map(subscription((pattern,)), catalogue)):
+    for pattern in endpoint.events:
+        if any(map(subscription((pattern,)), catalogue)):
+            continue
+        if " " in pattern or "," in pattern:  # legal in a type, but far more often a list
+            warnings.append(
+                f'"{pattern}" is read as one event type. If you meant several, list each by itself.'
+            )
+        elif catalogue:
             close = difflib.get_close_matches(pattern, catalogue, 1)
             guess = f" Did you mean {close[0]}?" if close else ""
             warnings.append(f"No known event type matches {pattern}.{guess}")

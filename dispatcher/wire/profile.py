@@ -45,6 +45,10 @@ class Profile:
     signed: tuple[Text, ...]  # what the signature covers before the body
     layout: Layout
 
+    @property
+    def uses_key_pair(self) -> bool:
+        return self.signature.key == "ed25519"
+
     def new_secret(self) -> str:
         return keys.new_secret(self.signature.key)
 
@@ -54,7 +58,7 @@ class Profile:
 
     def public_key(self, secret: str) -> str | None:
         """What a receiver verifies with, or None if that is the secret itself."""
-        return keys.public_key(secret) if self.signature.key == "ed25519" else None
+        return keys.public_key(secret) if self.uses_key_pair else None
 
     def body(self, event: Event, endpoint_id: str) -> bytes:
         return self.layout.body % self.layout.read(event, endpoint_id)

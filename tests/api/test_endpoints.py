@@ -233,3 +233,53 @@ async def test_nothing_that_races_a_deletion_brings_the_endpoint_back(live, rece
     await live.advance(MINUTE)
     await live.restart()
     assert (await live.api("GET", "/api/webhooks"))["items"] == []
+
+
+async def test_a_profile_with_another_kind_of_key_gets_a_new_key(live, receiver):
+    made = await live.add_endpoint(receiver)
+    kept = await live.api("PUT", at(made), {"profile": "planely"})
+    assert "secret" not in kept
+    await live.api("POST", at(made, "test"))
+    verified(live, receiver.requests[0], made["secret"], "planely")
+
+    paired = await live.api("PUT", at(made), {"profile": "standard-ed25519"})
+    assert "secret" not in paired
+    await live.api("POST", at(made, "test"))
+    verified(live, receiver.requests[1], paired["publicKey"], "standard-ed25519")
+
+    shared = await live.api("PUT", at(made), {"profile": "planely"})
+    assert shared["secret"].startswith("whsec_") and shared["secret"] != made["secret"]
+    assert "secret" not in await live.api("PUT", at(made), {"profile": "planely"})
+    await live.api("POST", at(made, "test"))
+    verified(live, receiver.requests[2], shared["secret"], "planely")
+
+    await live.api("PUT", at(made), {"profile": "standard-ed25519"})
+    own = await live.api("PUT", at(made), {"profile": "planely", "secret": "a secret of ours"})
+    assert "secret" not in own
+    await live.api("POST", at(made, "test"))
+    verified(live, receiver.requests[3], "a secret of ours", "planely")
+
+
+async def test_patterns_are_stripped_and_a_list_in_one_draws_a_warning(live, receiver):
+    made = await live.add_endpoint(receiver, events=[" task.moved", "task.moved\n", "a.* "])
+    assert (made["events"], made["warnings"]) == (["task.moved", "a.*"], [])
+    for several in ("task.created task.moved", "task.created, task.moved", "a,b"):
+        (warning,) = (await live.api("PUT", at(made), {"events": [several]}))["warnings"]
+        assert f'"{several}" is read as one event type' in warning
+    assert (await live.request("PUT", at(made), {"events": [" "]})).body["field"] == "events"
+    live.configure(catalogue={"Order paid": "Paid."})
+    await live.restart()
+    assert (await live.api("PUT", at(made), {"events": ["Order paid"]}))["warnings"] == []
+
+
+async def test_null_is_absent_on_creation_and_clears_only_some_fields_later(live, receiver):
+    fixed = ["status", "ordered", "profile", "secret"]
+    clearable = ["events", "description", "apiKeyId", "externalId", "headers", "filter"]
+    clearable += ["ratePerMinute", "concurrency"]
+    wanted = {"url": receiver.url()} | dict.fromkeys(fixed + clearable)
+    made = await live.api("POST", "/api/webhooks", wanted, token=(await live.session())["token"])
+    assert (made["status"], made["ordered"], made["profile"]) == ("active", False, "standard")
+    assert made["secret"].startswith("whsec_")
+    await live.api("PUT", at(made), dict.fromkeys(clearable))
+    for name in ("url", *fixed):
+        assert (await live.request("PUT", at(made), {name: None})).body["field"] == name

@@ -86,3 +86,17 @@ async def test_a_fault_does_not_lose_the_secrets_of_earlier_lines(live, receiver
     await live.api("POST", at(items[0], "test"))
     verified(live, receiver.requests[0], items[0]["secret"])
     assert results(await run(live, lines)) == ["exists", "created"]
+
+
+async def test_a_line_may_hold_what_sqlite_exports(live, receiver):
+    lines = [
+        line(receiver, "/1", secret=None, ordered=1, ratePerMinute="60", externalId="007"),
+        line(receiver, "/2", status=None, ordered=0, filter={"data.n": ["1", 1, "null"]}),
+        line(receiver, "/3", ordered=2),
+    ]
+    items = await run(live, lines)
+    assert results(items) == ["created", "created", "invalid_request"]
+    assert items[0]["secret"].startswith("whsec_")
+    first, second = [await live.endpoint(each) for each in items[:2]]
+    assert (first["ordered"], first["ratePerMinute"], first["externalId"]) == (True, 60, "007")
+    assert (second["ordered"], second["filter"]) == (False, lines[1]["filter"])

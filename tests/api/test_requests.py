@@ -103,3 +103,30 @@ async def test_any_workspace_id_can_be_named_in_a_path_or_a_query(live, receiver
         for method in ("GET", "PUT", "DELETE"):
             answer = await request_verbatim(live, method, f"/api/workspaces/{bad}")
             assert answer.status == 422
+
+
+async def test_a_replay_takes_unix_time_as_a_number(live, receiver):
+    made = await live.add_endpoint(receiver)
+    path = at(made, "replay")
+    replay = (await live.api("POST", path, {"since": 1700000000, "until": 1700000001500}))["replay"]
+    assert replay["since"] == "2023-11-14T22:13:20.000Z"
+    assert replay["until"] == "2023-11-14T22:13:21.500Z"
+    for bad in (True, -1, 2027, 1e300):
+        assert (await live.request("POST", path, {"since": bad})).body["field"] == "since"
+
+
+async def test_an_offsets_plus_need_not_be_encoded(live):
+    live.publish()
+    await live.settle()
+    (event,) = (await live.api("GET", "/api/events"))["items"]
+    moment = event["createdAt"].removesuffix("Z")
+    for query, found in {
+        f"since={moment}+00:00": 1,
+        f"until={moment}+00:00": 0,
+        f"since={moment}+0200": 1,
+        f"until={moment}+02:00": 0,
+        "since=2020-01-02+06:00": 1,
+        "since=2020-01-02+06:00:00+02:00": 1,
+    }.items():
+        answer = await request_verbatim(live, "GET", f"/api/events?{query}")
+        assert len(answer.body["items"]) == found, query

@@ -171,3 +171,31 @@ async def test_the_portal_link_is_a_session_for_that_workspace(site, receiver):
     assert [each["id"] for each in seen["items"]] == [ours["id"]]
     assert json.loads(await printed(site, "--json", "portal", "acme", "--revoke"))["revoked"] == 1
     assert (await site.request("GET", "/api/webhooks", token=token)).status == 401
+
+
+async def test_an_update_shows_the_key_that_it_made_and_its_warnings(site, receiver):
+    await site.start()
+    made = await site.add_endpoint(receiver)
+    update = ("endpoint", "update", made["id"])
+    paired = await printed(site, *update, "--profile", "standard-ed25519")
+    assert (await site.endpoint(made))["publicKey"] in paired
+    ran = await site.command(*update, "--profile", "standard", "--events", "a.b c.d")
+    assert 'warning: "a.b c.d" is read as one event type' in ran.err
+    await site.api("POST", f"/api/webhooks/{made['id']}/test")
+    (request,) = receiver.requests
+    Webhook(ran.out.split()[-1]).verify(request.body, dict(request.headers))
+
+
+async def test_a_workspace_is_a_check_of_ownership(site, receiver):
+    await site.start()
+    made = await site.add_endpoint(receiver)
+    before = await site.endpoint(made)
+    verbs = ["show", "test", "pause", "resume", "rotate", "retry"]
+    verbs += ["update --description x", "replay --since 1h", "remove --yes"]
+    commands = [("endpoint", *verb.split(), made["id"], "--workspace") for verb in verbs]
+    for command in commands:
+        assert "other has no endpoint" in await refusal(site, *command, "other")
+    assert (await site.endpoint(made), receiver.requests) == (before, [])
+    for command in commands:
+        await printed(site, *command, "acme")
+    assert (await site.api("GET", "/api/webhooks"))["items"] == []

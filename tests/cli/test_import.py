@@ -81,3 +81,12 @@ async def test_files_as_people_save_them(site, ending):
 async def test_another_kind_of_file_is_refused_whole(site, content, cause):
     (site.folder / "endpoints").write_bytes(content)
     assert cause in await refusal(site, "endpoint", "import", "endpoints")
+
+
+async def test_a_null_workspace_gets_the_default(site):
+    await site.start()
+    lines = f"{line('a', workspaceId=None)}\n7"
+    ran = await site.command("endpoint", "import", "-", "-w", "fallback", input=lines)
+    assert ran.out.endswith("1 created, 1 refused.\n")
+    (made,) = (await site.api("GET", "/api/webhooks"))["items"]
+    assert made["workspaceId"] == "fallback"

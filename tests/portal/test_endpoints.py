@@ -203,3 +203,9 @@ async def test_the_operators_title_and_notice(site):
     await site.start()
     page = await (await Visitor.sign_in(site)).get("new")
     assert "Acme hooks" in page.text and "It gets <all> events." in page.text
+
+
+async def test_types_typed_with_spaces_between_them_draw_a_warning(site, owner, receiver):
+    page = await owner.post("new", url=receiver.url("/", "a.test"), other_events=" a.b c.d , e.f")
+    assert '"a.b c.d" is read as one event type' in page.text
+    assert (await endpoints(site))[0]["events"] == ["a.b c.d", "e.f"]
