@@ -110,6 +110,7 @@ class Standing(Struct, gc=False):
     last_at: int | None = None
     last_status: int | None = None
     last_error: str | None = None
+    quarantined: bool = False  # since a restore, its workspace id may be another customer's
 
 
 class Job(Struct, gc=False):

@@ -70,6 +70,10 @@ class Directory:
         workspace = self.workspaces.get(workspace_id)
         return workspace.lanes if workspace else []
 
+    def own_lanes(self, workspace_id: str) -> list[Lane]:
+        """Without those that may be an earlier customer's."""
+        return [lane for lane in self.lanes_of(workspace_id) if not lane.standing.quarantined]
+
     def endpoint_limit(self, workspace_id: str) -> int:
         own = self.quotas.get(workspace_id)
         if own is None or own.endpoint_limit is None:

@@ -22,7 +22,7 @@ from dispatcher.model import BEFORE_ANY_ROW, Anchor, Row
 from dispatcher.outbox import reads
 from dispatcher.outbox.rules import OPERATOR_WORKSPACE
 from dispatcher.outbox.tail import Tail
-from dispatcher.store import endpoints, sessions, trail
+from dispatcher.store import endpoints, eras, sessions, trail
 from dispatcher.store.sql import Db
 from dispatcher.store.store import Store
 
@@ -30,7 +30,8 @@ log = structlog.get_logger()
 
 PAUSED_BY_RESTORE = (
     "The app's database was restored to a time before this endpoint was created. "
-    "Check that the workspace is still the same customer's, then resume it."
+    "Only the operator can see it. Resume it if the workspace is still the same customer's, "
+    "and otherwise delete it."
 )
 _SHORTEST_BREAK, _LONGEST_BREAK = 0.125, 2.0  # seconds between tries after a fault
 
@@ -118,11 +119,12 @@ class Intake:
             for lane in lanes
             if pause_from is not None
             and lane.endpoint.after_seq >= pause_from
-            and lane.standing.status == "active"
             and lane.workspace.id != OPERATOR_WORKSPACE
         ]
         for lane in doubtful:
-            lane.standing.status, lane.standing.reason = "paused", PAUSED_BY_RESTORE
+            lane.standing.quarantined, lane.standing.reason = True, PAUSED_BY_RESTORE
+            if lane.standing.status == "active":
+                lane.standing.status = "paused"
             lane.forget_window()
             log.warning("endpoint paused after a restore", endpoint=lane.endpoint.id)
         standings = [lane.standing for lane in lanes] if pause_from is not None else []
@@ -133,6 +135,7 @@ class Intake:
             endpoints.save_standings(db, standings)
             if lower_starts:
                 endpoints.lower_starts(db, row.seq)
+                eras.end(db, pause_from, renumbered=pause_from != row.seq)
             if pause_from is not None:
                 sessions.revoke_all(db)
 

@@ -33,6 +33,9 @@ class Caller(Struct, frozen=True):
     def sees(self, workspace_id: str) -> bool:
         return self.workspace_id in (None, workspace_id)
 
+    def sees_lane(self, lane: Lane) -> bool:
+        return self.is_operator or (self.sees(lane.workspace.id) and not lane.standing.quarantined)
+
     def require_operator(self, to: str) -> None:
         if not self.is_operator:
             raise Forbidden(f"only the operator may {to}")
@@ -133,7 +136,7 @@ class Access:
 
     def lane(self, caller: Caller, id: str) -> Lane:
         lane = self._engine.directory.by_id.get(id)
-        if lane is None or not caller.sees(lane.workspace.id):
+        if lane is None or not caller.sees_lane(lane):
             raise NotFound("no such endpoint")
         return lane
 

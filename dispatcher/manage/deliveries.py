@@ -50,7 +50,7 @@ class Deliveries:
     async def locate(self, caller: Caller, id: str) -> tuple[Lane, DeliveryRecord]:
         for record in await self._store.read(history.deliveries, [number_of(id)]):
             lane = self._engine.directory.lanes.get(record.endpoint)
-            if lane is not None and caller.sees(lane.workspace.id):
+            if lane is not None and caller.sees_lane(lane):
                 return lane, record
         raise NotFound("no such delivery")
 

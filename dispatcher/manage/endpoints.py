@@ -40,7 +40,7 @@ class Endpoints:
         directory = self._directory
         lanes = directory.lanes_of(workspace_id) if workspace_id else directory.lanes.values()
         older = (x for x in reversed(lanes) if position is None or x.endpoint.key < position[0])
-        page = list(islice(older, query.limit + 1))
+        page = list(islice(filter(caller.sees_lane, older), query.limit + 1))
         following = str(page[-2].endpoint.key) if len(page) > query.limit else None
         return views.Page(items=await self.describe(page[: query.limit]), next=following)
 
@@ -94,7 +94,7 @@ class Endpoints:
         if tombstone is not None and tombstone.purging is not None:
             raise Conflict("this workspace is being erased", code="workspace_erasing")
         limit = self._directory.endpoint_limit(draft.workspace_id)
-        if len(self._directory.lanes_of(draft.workspace_id)) + planned >= limit:
+        if len(self._directory.own_lanes(draft.workspace_id)) + planned >= limit:
             raise Conflict(
                 f"this workspace has reached its limit of {limit} endpoints",
                 code="endpoint_limit",
@@ -195,7 +195,7 @@ class Endpoints:
     def _require_unique(self, endpoint: Endpoint) -> None:
         if endpoint.external_id is not None and any(
             lane.endpoint.external_id == endpoint.external_id and lane.endpoint.id != endpoint.id
-            for lane in self._directory.lanes_of(endpoint.workspace_id)
+            for lane in self._directory.own_lanes(endpoint.workspace_id)
         ):
             message = "externalId is already used by another endpoint of this workspace"
             raise Conflict(message, code="external_id_taken")
@@ -203,7 +203,8 @@ class Endpoints:
     async def _replace(self, lane: Lane, endpoint: Endpoint) -> None:
         if endpoint == lane.endpoint:
             return
-        self._require_unique(endpoint)
+        if not lane.standing.quarantined:
+            self._require_unique(endpoint)
         await self._engine.store.write_synced(endpoints.update, endpoint)
         if endpoint.url != lane.endpoint.url:
             lane.width, lane.standing.quiet_until = FIRST_WIDTH, 0
@@ -214,10 +215,13 @@ class Endpoints:
 
     async def _set_status(self, lane: Lane, status: EndpointStatus) -> None:
         standing = lane.standing
-        standing.status = status
-        standing.reason = _DISABLED_ON_REQUEST if status == "disabled" else None
         if status == "active":
+            self._require_unique(lane.endpoint)  # its externalId was free during a quarantine
+            standing.quarantined = False
             standing.failures, standing.failing_since, standing.quiet_until = 0, None, 0
+        standing.status = status
+        if not standing.quarantined:
+            standing.reason = _DISABLED_ON_REQUEST if status == "disabled" else None
         self._engine.recorder.touch(lane)
         self._engine.scheduler.reload(lane)
         await self._engine.recorder.flush_synced()
@@ -247,6 +251,7 @@ class Endpoints:
             created_at=format_time(endpoint.created_at),
             status=standing.status,
             disabled_reason=standing.reason,
+            quarantined=standing.quarantined,
             consecutive_failures=standing.failures,
             last_result=_last_result(standing),
             pending=sum(counts),

@@ -17,6 +17,7 @@ from dispatcher.store.history import DeliveryRecord, EventFilter, EventRecord
 
 _UNREAD = "unread-"  # with its seq, the id of a row that intake has not reached
 _UNREAD_ROWS_SEARCHED = 512
+_LOST = "the endpoint was created after this event, which a restore has since taken away"
 _NOT_SENT: dict[views.Outcome, str] = {
     "created_later": "the endpoint was created after this event; a replay would send it",
     "not_subscribed": "the endpoint was not subscribed to this type",
@@ -38,6 +39,7 @@ class Events:
             since=requests.time_of("since", query.since),
             until=requests.time_of("until", query.until),
             contains=query.contains,
+            hide_lost=not caller.is_operator,
         )
         # The outbox first, so that a row taken in meanwhile shows twice rather than not at all.
         rows, behind = await self._unread_rows() if query.cursor is None else ([], False)
@@ -63,22 +65,23 @@ class Events:
                 history.deliveries_of_event(db, key),
             )
         )
-        if not found or payload is None or not caller.sees(found[0].workspace_id):
+        if not found or payload is None or not _may_see(caller, found[0]):
             raise NotFound("no such event")
         (record,), view = found, _view(found[0])
-        outcomes = [] if record.rejection else await self._outcomes(record, deliveries)
+        outcomes = [] if record.rejection else await self._outcomes(caller, record, deliveries)
         if not record.rejection and not outcomes:
             view.reason = "the workspace has no endpoint"
         return _detail(view, *payload, outcomes)
 
     async def _outcomes(
-        self, record: EventRecord, deliveries: list[DeliveryRecord]
+        self, caller: Caller, record: EventRecord, deliveries: list[DeliveryRecord]
     ) -> list[views.EndpointOutcome]:
         latest = {each.endpoint: each for each in deliveries}
         skipped = msgspec.json.decode(record.skipped or "{}")
         reasons: dict[int, views.Outcome] = {k: why for why, keys in skipped.items() for k in keys}
         outcomes = []
-        for lane in list(self._engine.directory.lanes_of(record.workspace_id)):
+        lanes = self._engine.directory.lanes_of(record.workspace_id)
+        for lane in list(filter(caller.sees_lane, lanes)):
             endpoint = lane.endpoint
             if delivery := latest.get(endpoint.key):
                 outcome, reason = await self._outcome_of(lane, delivery)
@@ -87,7 +90,7 @@ class Events:
             else:
                 later = record.key <= endpoint.after_event
                 outcome = reasons.get(endpoint.key, "created_later" if later else "pruned")
-                reason = _NOT_SENT[outcome]
+                reason = _LOST if record.lost and later else _NOT_SENT[outcome]
             outcomes.append(
                 views.EndpointOutcome(
                     webhook_id=endpoint.id,
@@ -164,6 +167,10 @@ class Events:
         )
 
 
+def _may_see(caller: Caller, record: EventRecord) -> bool:
+    return caller.is_operator or (caller.sees(record.workspace_id) and not record.lost)
+
+
 def _seq(row: Row) -> int:
     return row.anchor.seq if row.anchor else 0
 
@@ -191,6 +198,7 @@ def _view(record: EventRecord) -> views.Event:
         status="rejected" if record.rejection else "accepted",
         reason=record.rejection,
         test=record.is_test,
+        lost=record.lost,
         occurred_at=format_time(record.occurred_at),
         created_at=format_time(record.created_at),
         deliver_at=views.time_or_none(record.deliver_at),

@@ -70,7 +70,7 @@ class Importer:
         return views.ImportResult(result="would_create", warnings=warnings)
 
     def _existing(self, draft: Endpoint) -> Iterable[Endpoint]:
-        return (lane.endpoint for lane in self._engine.directory.lanes_of(draft.workspace_id))
+        return (lane.endpoint for lane in self._engine.directory.own_lanes(draft.workspace_id))
 
 
 def _twin(draft: Endpoint, others: Iterable[Endpoint]) -> Endpoint | None:

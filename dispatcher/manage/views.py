@@ -69,6 +69,7 @@ class Webhook(View, kw_only=True):
     created_at: str
     status: EndpointStatus
     disabled_reason: str | None
+    quarantined: bool  # by a restore: no session sees it until the operator resumes it
     consecutive_failures: int
     last_result: LastResult | None
     pending: int
@@ -142,6 +143,7 @@ class Event(View, kw_only=True):
     status: Literal["accepted", "rejected", "unread"]
     reason: str | None
     test: bool
+    lost: bool = False  # a restore took its row away: no session sees it, and no replay sends it
     occurred_at: str
     created_at: str
     deliver_at: str | None

@@ -35,7 +35,7 @@ class Workspaces:
         directory, tombstone = self._directory, self._directory.tombstone(valid_workspace_id(id))
         return views.Workspace(
             id=id,
-            endpoints=len(directory.lanes_of(id)),
+            endpoints=len(directory.own_lanes(id)),
             endpoint_limit=directory.endpoint_limit(id),
             deliveries_per_minute=directory.deliveries_per_minute(id),
             erased_at=views.time_or_none(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dispatcher.model import QUEUED, SCHEDULED, Event, Row
+from dispatcher.store import eras
 from dispatcher.store.sql import Db, as_json, insert_many, one
 
 _EVENTS = (
@@ -25,20 +26,32 @@ class Arrival(Struct, gc=False):
 
 
 def without_repeats(db: Db, arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """Drop each repeat of an event, and reject a different event that reuses an id."""
+    """Drop each repeat of an event, and reject a different event that reuses an id.
+
+    The id of an event that a restore took away is free again, unless its very row is back.
+    """
     names = [(each.row.event.id, each.row.event.workspace_id) for each in arrivals]
     stored = db.execute(
-        """SELECT e.id, e.workspace_id, e.key FROM json_each(?) AS name
+        f"""SELECT e.id, e.workspace_id, e.key, {eras.LOST} FROM json_each(?) AS name
            CROSS JOIN events AS e INDEXED BY events_by_id
              ON e.id = json_extract(name.value, '$[0]')
             AND e.workspace_id = json_extract(name.value, '$[1]')
            WHERE e.rejection IS NULL""",
         (as_json(names),),
     ).fetchall()
-    seen: dict[tuple[str, str], Event | int] = {(id, space): key for id, space, key in stored}
+    seen: dict[tuple[str, str], Event | int] = {}
+    lost: dict[tuple[str, str], list[int]] = {}
+    for id, space, key, is_lost in stored:
+        if is_lost:
+            lost.setdefault((id, space), []).append(key)
+        else:
+            seen[id, space] = key
     kept = []
     for name, arrival in zip(names, arrivals, strict=True):
         event = arrival.row.event
+        if lost and (key := _regained(db, lost.get(name, ()), arrival.row)):
+            seen[name] = key
+            continue
         if arrival.row.rejection is None and (earlier := seen.setdefault(name, event)) is not event:
             if _is_same(db, earlier, event):
                 continue
@@ -46,6 +59,18 @@ def without_repeats(db: Db, arrivals: Sequence[Arrival]) -> list[Arrival]:
             arrival.endpoints, arrival.skipped = (), None
         kept.append(arrival)
     return kept
+
+
+def _regained(db: Db, lost: Sequence[int], row: Row) -> int | None:
+    """The lost event that came from this row. Its age tells it from a new row just like it."""
+    if row.anchor is None or row.rejection is not None:
+        return None
+    for key in lost:
+        created_at = one(db, "SELECT created_at FROM events WHERE key = ?", (key,))
+        if row.anchor.created_at in (None, created_at) and _is_same(db, key, row.event):
+            eras.regain(db, key, row.anchor.seq)
+            return key
+    return None
 
 
 def _is_same(db: Db, earlier: Event | int, event: Event) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from dispatcher.model import DELIVERED, FAILED, RETRYING, SCHEDULED
+from dispatcher.store.eras import LOST
 from dispatcher.store.sql import Db, as_json, from_json, one, select
 
 S = TypeVar("S", bound=Struct)
@@ -53,6 +54,7 @@ class EventRecord(Struct):
     is_test: bool
     rejection: str | None
     skipped: str | None
+    lost: bool
 
 
 class DeliveryRecord(Struct):
@@ -98,6 +100,7 @@ class EventFilter(Struct):
     since: int | None = None
     until: int | None = None
     contains: str | None = None
+    hide_lost: bool = False
 
 
 _DELIVERIES = """
@@ -177,20 +180,21 @@ def find_events(
         "id = :id": wanted.id is not None,
         "rejection IS NOT NULL": wanted.rejected is True,
         "rejection IS NULL": wanted.rejected is False,
+        f"NOT {LOST}": wanted.hide_lost,
         _OF_TYPE: wanted.type is not None,
         _CONTAINS: wanted.contains is not None,
     }
     conditions = [condition for condition, applies in given.items() if applies]
-    by_id = f"events INDEXED BY events_by_id WHERE id = :id AND {own}"
-    rejected = "events INDEXED BY events_rejected WHERE rejection IS NOT NULL"
+    by_id = f"events AS e INDEXED BY events_by_id WHERE id = :id AND {own}"
+    rejected = "events AS e INDEXED BY events_rejected WHERE rejection IS NOT NULL"
     if wanted.id is not None and _is_sortable(db, by_id, values):
         source = by_id
     elif wanted.rejected and (wanted.workspace_id is None or _is_sortable(db, rejected, values)):
         source = rejected
     elif wanted.workspace_id is not None:
-        source = f"events INDEXED BY events_by_workspace WHERE {own}"
+        source = f"events AS e INDEXED BY events_by_workspace WHERE {own}"
     else:
-        source = "events INDEXED BY events_by_time WHERE true"
+        source = "events AS e INDEXED BY events_by_time WHERE true"
     if wanted.until is not None:
         after = min(after or (wanted.until, 0), (wanted.until, 0))
     keys, following = _search(db, source, _BY_TIME, conditions, values, after, limit)
@@ -198,7 +202,8 @@ def find_events(
 
 
 def events(db: Db, keys: Sequence[int]) -> list[EventRecord]:
-    return select(db, EventRecord, f"SELECT * FROM events WHERE key {_AMONG}", (as_json(keys),))
+    query = f"SELECT *, {LOST} AS lost FROM events AS e WHERE key {_AMONG}"
+    return select(db, EventRecord, query, (as_json(keys),))
 
 
 def find_deliveries(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dispatcher.model import FAILED
+from dispatcher.store.eras import LOST
 from dispatcher.store.sql import Db, as_json, one, save, select
 
 
@@ -43,7 +44,7 @@ def searching(db: Db) -> list[int]:
 
 
 def candidates(db: Db, replay: Replay, workspace_id: str, limit: int) -> list[Candidate]:
-    """The next events in the range. One that is already on its way is not eligible."""
+    """The next events in the range. One that is lost, or already on its way, is not eligible."""
     latest = """(SELECT state FROM deliveries INDEXED BY deliveries_by_event
                  WHERE event = e.key AND endpoint = :endpoint ORDER BY id DESC LIMIT 1)"""
     wanted = f"{latest} IS {FAILED}" if replay.only_failed else f"coalesce({latest}, 4) >= 4"
@@ -51,7 +52,8 @@ def candidates(db: Db, replay: Replay, workspace_id: str, limit: int) -> list[Ca
     def within(position: str) -> str:
         return f"""SELECT * FROM (
             SELECT key, type, created_at, deliver_at,
-                   key <= :last AND rejection IS NULL AND NOT is_test AND {wanted} AS eligible
+                   key <= :last AND rejection IS NULL AND NOT is_test
+                   AND NOT {LOST} AND {wanted} AS eligible
             FROM events AS e INDEXED BY events_by_workspace
             WHERE workspace_id = :workspace AND {position}
             ORDER BY created_at, key LIMIT :limit)"""

@@ -24,6 +24,14 @@ CREATE TABLE trail (
   taken_at   INTEGER NOT NULL  -- steady
 ) STRICT;
 
+-- The stretches of reading that a move of the cursor has ended. The current one has no row.
+CREATE TABLE eras (
+  number     INTEGER PRIMARY KEY,
+  last_event INTEGER NOT NULL,
+  lost_after INTEGER,                    -- a restore took away its rows after this seq
+  renumbered INTEGER NOT NULL DEFAULT 0  -- its seqs are no longer the outbox's
+) STRICT;
+
 CREATE TABLE endpoints (
   key              INTEGER PRIMARY KEY AUTOINCREMENT,
   id               TEXT NOT NULL UNIQUE,
@@ -44,8 +52,7 @@ CREATE TABLE endpoints (
   external_id      TEXT,
   created_at       INTEGER NOT NULL,
   after_seq        INTEGER NOT NULL,
-  after_event      INTEGER NOT NULL,
-  UNIQUE (workspace_id, external_id)
+  after_event      INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE standings (
@@ -59,7 +66,8 @@ CREATE TABLE standings (
   retry_through INTEGER NOT NULL,
   last_at       INTEGER,
   last_status   INTEGER,
-  last_error    TEXT
+  last_error    TEXT,
+  quarantined   INTEGER NOT NULL
 ) STRICT;
 
 -- Deleted endpoints whose history is still to be removed.
@@ -71,6 +79,7 @@ CREATE TABLE events (
   id           TEXT NOT NULL,
   type         TEXT NOT NULL,
   seq          INTEGER,
+  reread_in    INTEGER NOT NULL DEFAULT 0,  -- the era in which its lost row came back
   occurred_at  INTEGER NOT NULL,
   created_at   INTEGER NOT NULL,
   deliver_at   INTEGER,
