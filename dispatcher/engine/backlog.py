@@ -12,12 +12,13 @@ from dispatcher.engine.timeline import Timeline
 from dispatcher.model import REPLAYING, Event
 from dispatcher.outbox.rules import OPERATOR_WORKSPACE
 from dispatcher.store import endpoints, events, queue, replays, workspaces
-from dispatcher.store.replays import Candidate
 from dispatcher.store.sql import Db, last_id
 from dispatcher.store.store import Store
 
 _BATCH = 512
 _REPLAY_BATCH = 128
+_REPLAY_BYTES = 128 << 10  # of payloads filtered in a batch, while intake and results wait
+_WAL_RETRY = 5000
 _CLOCK_CHECK = 5000  # deliver_at is wall time, which can jump while a timer runs
 UNDECIDED = -1  # a standing's retry_through, until the attempts before the request are stored
 
@@ -104,6 +105,8 @@ class Backlog:
                 await self._store.empty_wal()
                 tombstone.purging = None
             return AGAIN
+        if self._store.wal_needs_emptying and not await self._store.empty_wal():
+            return _WAL_RETRY
         return None
 
 
@@ -112,19 +115,22 @@ def _replay_some(db: Db, lane: Lane, now: int, wall: int) -> bool:
     key = lane.endpoint.key
     replay = replays.of(db, [key])[key]
     found = replays.candidates(db, replay, lane.workspace.id, _REPLAY_BATCH)
-    wanted = [(each.key, key, each.deliver_at) for each in found if _matches(db, lane, each)]
+    wanted, bytes_left = [], _REPLAY_BYTES
+    replay.searching = len(found) == _REPLAY_BATCH
+    for each in found:
+        if bytes_left <= 0:
+            replay.searching = True
+            break
+        replay.at_time, replay.at_event = each.created_at, each.key
+        if not (each.eligible and lane.subscribes(each.type)):
+            continue
+        if lane.filter is not None and (payload := events.payload(db, each.key)):
+            data, meta = payload
+            bytes_left -= len(data) + len(meta or "")
+            if not lane.filter.passes(Fields(Event("", "", each.type, data, meta, 0, 0))):
+                continue
+        wanted.append((each.key, key, each.deliver_at))
     events.add_deliveries(db, wanted, REPLAYING, now, wall)
     replay.queued += len(wanted)
-    replay.searching = len(found) == _REPLAY_BATCH
-    if found:
-        replay.at_time, replay.at_event = found[-1].created_at, found[-1].key
     replays.put(db, replay)
     return any(deliver_at for _, _, deliver_at in wanted)
-
-
-def _matches(db: Db, lane: Lane, candidate: Candidate) -> bool:
-    if not (candidate.eligible and lane.subscribes(candidate.type)):
-        return False
-    if lane.filter is None or (payload := events.payload(db, candidate.key)) is None:
-        return True
-    return lane.filter.passes(Fields(Event("", "", candidate.type, *payload, 0, 0)))

@@ -84,6 +84,9 @@ class Workspaces:
                 self._endpoints.drop(lane)
         await engine.chores["purge"].run_to_rest()
         compacted = await engine.store.read_latest(workspaces.compact)
+        if not await engine.store.empty_wal():
+            compacted = False
+            engine.chores["purge"].wake()  # which tries again until the reader has gone
         log.info("workspace erased", workspace=id, endpoints=len(lanes), compacted=compacted)
         return views.Erasure(
             id=id,

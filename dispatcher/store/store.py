@@ -1,5 +1,6 @@
 """The two connections to the state: one that writes, and one for history and metrics."""
 
+import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -8,11 +9,13 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from dispatcher.database import Database, connect
 from dispatcher.store import files
-from dispatcher.store.sql import Db
+from dispatcher.store.sql import Db, one
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[Concatenate[Db, P], T]
+
+_WAL_PAUSES = (0, 0.01, 0.05, 0.2)  # seconds: enough to outlast the daemon's own reads
 
 
 class Store:
@@ -21,6 +24,7 @@ class Store:
     def __init__(self, path: Path, writer: Database, reader: Database) -> None:
         self.path, self._writer, self._reader = path, writer, reader
         self._inode = files.require_state(path)
+        self.wal_needs_emptying = False
 
     async def write(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """One transaction, which survives a crash of the process."""
@@ -52,9 +56,15 @@ class Store:
             finally:
                 await database.close()
 
-    async def empty_wal(self) -> None:
-        """Leave no earlier version of a deleted row in the WAL."""
-        await self.read_latest(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+    async def empty_wal(self) -> bool:
+        """Leave no earlier version of a deleted row in the WAL. False beside a long reader."""
+        self.wal_needs_emptying = True
+        for pause in _WAL_PAUSES:
+            await asyncio.sleep(pause)
+            if await self.read_latest(_truncate_wal):
+                self.wal_needs_emptying = False
+                return True
+        return False
 
     @property
     def seconds_busy(self) -> float:
@@ -83,6 +93,16 @@ def _explained(path: Path) -> Iterator[None]:
         if fault := files.explain(path, error):
             raise fault from None
         raise
+
+
+def _truncate_wal(db: Db) -> bool:
+    """Gives way to a reader at once, since every write would wait behind it."""
+    patience = one(db, "PRAGMA busy_timeout")
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        return not one(db, "PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {patience}")
 
 
 def _transact(db: Db, function: Callable[[Db], T]) -> T:

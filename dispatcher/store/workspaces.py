@@ -84,7 +84,7 @@ def compact(db: Db) -> bool:
     if in_use * one(db, "PRAGMA page_size") > _LARGEST_TO_COMPACT:
         return False
     db.execute("VACUUM")
-    return not one(db, "PRAGMA wal_checkpoint(TRUNCATE)")  # 1 if a backup is reading the WAL
+    return True
 
 
 def _forget_waiting_alerts(db: Db, workspace_id: str) -> None:

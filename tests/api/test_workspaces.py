@@ -1,11 +1,13 @@
 import asyncio
 import random
+import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import aiohttp
 
 from dispatcher.store import workspaces
+from dispatcher.store.sql import one
 from tests.api.helpers import at, every_item, refusal
 from tests.support.clock import HOUR, MINUTE
 from tests.support.site import until
@@ -164,3 +166,19 @@ async def test_the_outbox_sql_covers_a_number_written_as_a_float(live):
     erased = await live.api("DELETE", "/api/workspaces/42")
     with live.app:
         assert live.app.execute(erased["outboxSql"]).rowcount == 2
+
+
+async def test_an_erasure_does_not_wait_for_a_reader_and_clears_up_after_it(site):
+    store = (await site.start()).engine.store
+    await store.read_latest(one, f"PRAGMA busy_timeout = {HOUR}")  # any wait would never end
+    site.publish("gone", data={"name": "forget-me"})
+    await site.settle()
+    with closing(sqlite3.connect(store.path)) as backup:
+        backup.execute("BEGIN")
+        backup.execute("SELECT count(*) FROM events").fetchall()
+        erasure = await asyncio.wait_for(site.api("DELETE", "/api/workspaces/gone"), 30)
+        assert not erasure["compacted"] and traces(site, "forget-me")
+        await site.settle()
+    await site.advance(MINUTE)
+    assert not traces(site, "forget-me")
+    assert await store.read_latest(one, "PRAGMA busy_timeout") == HOUR

@@ -1,6 +1,7 @@
 import asyncio
 
 from dispatcher.clock import format_time
+from dispatcher.store import events, replays
 from tests.delivery.helpers import act, data_of, hang, retry_after, start_frozen
 from tests.support.clock import MINUTE
 
@@ -72,3 +73,19 @@ async def test_a_replayed_delivery_whose_resend_fails_is_still_sent(site, receiv
     release.set()
     await site.settle()
     assert data_of(receiver) == [0, 1, 1]
+
+
+async def test_a_filtered_replay_reads_few_large_payloads_in_a_batch(site, receiver, monkeypatch):
+    await site.start()
+    site.publish_many([{"n": n, "padding": "x" * 100_000} for n in range(7)])
+    await site.settle()
+    endpoint = await site.add_endpoint(receiver, filter={"data.n": [2, 6]}, status="paused")
+    steps, payload, put = [], events.payload, replays.put
+    monkeypatch.setattr(events, "payload", lambda *args: steps.append("r") or payload(*args))
+    monkeypatch.setattr(replays, "put", lambda *args: steps.append(" ") or put(*args))
+    await site.api("POST", f"/api/webhooks/{endpoint['id']}/replay", ALWAYS)
+    await site.settle()
+    assert "".join(steps).split() == ["rr", "rr", "rr", "r"]
+    await site.api("POST", f"/api/webhooks/{endpoint['id']}/resume")
+    await site.settle()
+    assert sorted(each["n"] for each in data_of(receiver)) == [2, 6]
