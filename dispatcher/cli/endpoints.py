@@ -90,7 +90,10 @@ def show(invocation: Invocation, id: str) -> None:
 @unset_option(UNSETTABLE, "Put a setting back to its default")
 @pass_invocation
 def update(invocation: Invocation, /, id: str, unset: tuple[str, ...], **settings: Any) -> None:
-    """Change the settings that are named, and no others."""
+    """Change the settings that are named, and no others.
+
+    Saved headers do not follow --url to another host: add --headers-file or --unset headers.
+    """
     changes = api_changes(settings, unset)
     invocation.show(invocation.api.request("PUT", route("webhooks", id), changes), drawing.endpoint)
 

@@ -12,6 +12,7 @@ from dispatcher.clock import format_time
 from dispatcher.egress import parse_url
 from dispatcher.engine.engine import Engine
 from dispatcher.engine.lane import FIRST_WIDTH, Lane
+from dispatcher.engine.matching import Filter
 from dispatcher.errors import Conflict, Invalid, UrlRefused
 from dispatcher.manage import requests, settings, views
 from dispatcher.manage.access import Access, Caller, valid_workspace_id
@@ -201,7 +202,7 @@ class Endpoints:
             raise Conflict(message, code="external_id_taken")
 
     async def _replace(self, lane: Lane, endpoint: Endpoint) -> None:
-        if endpoint == lane.endpoint:
+        if endpoint == lane.endpoint and Filter(endpoint) == Filter(lane.endpoint):  # 1 == True
             return
         if not lane.standing.quarantined:
             self._require_unique(endpoint)

@@ -17,7 +17,7 @@ from dispatcher.store.history import DeliveryRecord, EventFilter, EventRecord
 
 _UNREAD = "unread-"  # with its seq, the id of a row that intake has not reached
 _UNREAD_ROWS_SEARCHED = 512
-_LOST = "the endpoint was created after this event, which a restore has since taken away"
+_LOST = "a restore of the app's database took this event away, so no replay sends it"
 _NOT_SENT: dict[views.Outcome, str] = {
     "created_later": "the endpoint was created after this event; a replay would send it",
     "not_subscribed": "the endpoint was not subscribed to this type",
@@ -70,7 +70,7 @@ class Events:
         (record,), view = found, _view(found[0])
         outcomes = [] if record.rejection else await self._outcomes(caller, record, deliveries)
         if not record.rejection and not outcomes:
-            view.reason = "the workspace has no endpoint"
+            view.reason = view.reason or "the workspace has no endpoint"
         return _detail(view, *payload, outcomes)
 
     async def _outcomes(
@@ -196,7 +196,7 @@ def _view(record: EventRecord) -> views.Event:
         workspace_id=record.workspace_id,
         type=record.type,
         status="rejected" if record.rejection else "accepted",
-        reason=record.rejection,
+        reason=record.rejection or (_LOST if record.lost else None),
         test=record.is_test,
         lost=record.lost,
         occurred_at=format_time(record.occurred_at),

@@ -8,6 +8,7 @@ from functools import lru_cache
 from msgspec import UNSET
 
 from dispatcher.engine.engine import Engine
+from dispatcher.engine.matching import Filter
 from dispatcher.errors import DispatcherError
 from dispatcher.manage import requests, settings, views
 from dispatcher.manage.access import Caller
@@ -79,7 +80,7 @@ def _twin(draft: Endpoint, others: Iterable[Endpoint]) -> Endpoint | None:
     def is_same(other: Endpoint) -> bool:
         if draft.external_id is not None:
             return other.external_id == draft.external_id
-        same_events = set(other.events) == set(draft.events) and other.filter == draft.filter
-        return other.url == draft.url and same_events
+        same_events = set(other.events) == set(draft.events)
+        return other.url == draft.url and same_events and Filter(other) == Filter(draft)
 
     return next(filter(is_same, others), None)

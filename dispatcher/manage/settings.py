@@ -43,7 +43,16 @@ def changed(
         given["events"] = tuple(dict.fromkeys(map(str.strip, changes.events)))
     result = msgspec.structs.replace(endpoint, **given)
 
-    parse_url(result.url)
+    origin = parse_url(result.url).origin
+    # Or whoever may edit the URL could read the headers, by having them sent to their own host.
+    if endpoint.headers and "headers" not in given and origin != parse_url(endpoint.url).origin:
+        raise Invalid(
+            "saved headers do not follow the URL to another host, port or scheme; "
+            "enter them again, or remove them",
+            field="headers",
+            code="headers_required",
+            hint="Add --headers-file FILE or --unset headers. In the API, send headers or null.",
+        )
     if (profile := profiles.get(result.profile)) is None:
         raise Invalid(f"profile must be one of {', '.join(profiles)}", field="profile")
     # A private key must never become a shared secret, and a shared secret is no private key.

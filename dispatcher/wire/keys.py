@@ -79,6 +79,8 @@ def _base64_key(secret: str) -> bytes:
 
 
 def _text_key(kind: KeyKind, secret: str) -> bytes:
+    if secret.startswith(PRIVATE_PREFIX):
+        raise ValueError(f"secret must not be a {PRIVATE_PREFIX} private key: it would be shared")
     key = secret if kind == "text" else secret.removeprefix(SECRET_PREFIX)
     if not 8 <= len(key) <= 1024:
         after = "" if key == secret else f" after {SECRET_PREFIX}"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from dispatcher.engine import matching
 from dispatcher.engine.matching import Fields, Filter
 from dispatcher.model import Endpoint, Event
 from tests.delivery.helpers import data_of, kill_and_respawn
@@ -39,6 +40,19 @@ async def test_a_filter_holds_across_a_kill(site, receiver):
         ('{"a": 9007199254740993}', [9007199254740992], False),
         ('{"a": 1e999999999999999999999}', [1], False),
         ('["a"]', ["a"], False),
+        ('{"a": [1, true]}', [True], True),
+        ('{"a": 0.10000000000000000000000000000000001}', [0.1], False),
+        ('{"a": 1e30}', [10**30], True),
+        (f'{{"a": {10**30 + 1}}}', [10**30], False),
+        (f'{{"a": {10**30 + 1}}}', [10**30 + 1], True),
+        ('{"a": [0.0000001]}', [1e-7], True),
+        ('{"a": -0.000001}', [-1e-6], True),
+        ('{"a": 12.5}', [12.5], True),
+        ('{"a": -0.0}', [0], True),
+        ('{"a": 1e-999999999}', [0], False),
+        ('{"a": 1.5}', ["1.5"], False),
+        ('{"a": 2, "b": "\\ud83d"}', [2], True),
+        pytest.param(f'{{"a": 2, "b": {"9" * 5000}}}', [2], True, id="beside a huge integer"),
     ],
 )
 def test_a_filter_compares_as_json_does(data, allowed, passes):
@@ -73,3 +87,39 @@ async def test_ed25519_verifies_with_node_across_a_kill(site, receiver):
     assert verify(*signed, request.body)["data"] == {"имя": "🚀"}
     with pytest.raises(BadSignature):
         verify(*signed, request.body + b" ")
+
+
+async def test_many_filters_go_through_a_list_once(site, receiver, monkeypatch):
+    await site.start()
+    for wanted in range(99, 109):
+        await site.add_endpoint(receiver, filter={"data.ids": [wanted]})
+    compared, comparable = [], matching._comparable
+    monkeypatch.setattr(matching, "_comparable", lambda x: compared.append(x) or comparable(x))
+    site.publish(data={"ids": list(range(100)), "other": 1.5})
+    await site.settle()
+    assert (compared, len(receiver.requests)) == (list(range(100)), 1)
+
+
+async def test_a_filter_changes_from_1_to_true(site, receiver):
+    await site.start()
+    endpoint = await site.add_endpoint(receiver, filter={"data": [1]})
+    await site.api("PUT", f"/api/webhooks/{endpoint['id']}", {"filter": {"data": [True]}})
+    site.publish_many([1, True])
+    await site.settle()
+    assert json.dumps(data_of(receiver)) == "[true]"
+
+
+@pytest.mark.parametrize("headers", [None, {"X-Key": "new"}])
+async def test_saved_headers_do_not_follow_the_url_to_another_origin(site, receiver, headers):
+    await site.start()
+    endpoint = await site.add_endpoint(receiver, headers={"X-Key": "old"})
+    path, other = f"/api/webhooks/{endpoint['id']}", await site.receiver()
+    await site.api("PUT", path, {"url": receiver.url("/moved", "A.test")})
+    for url in (receiver.url("/", "b.test"), other.url("/", "a.test")):
+        assert (await site.request("PUT", path, {"url": url})).body["code"] == "headers_required"
+    refused = await site.command("endpoint", "update", endpoint["id"], "--url", url)
+    assert refused.code == 1 and "--unset headers" in refused.err
+
+    await site.api("PUT", path, {"url": url, "headers": headers})
+    await site.api("POST", f"{path}/test")
+    assert other.requests[0].headers.get("X-Key") == (headers and "new")

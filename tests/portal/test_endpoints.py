@@ -162,6 +162,8 @@ async def test_controls_are_saved_and_an_edit_loses_nothing(site, owner, receive
     await owner.post(f"{path}/test")
     assert receiver.requests[0].headers["Authorization"] == "Bearer a:b"
 
+    moved = await owner.post(f"{path}/edit", url=receiver.url("/", "elsewhere.test"))
+    assert moved.status == 422 and "Saved headers do not follow the URL" in moved.text
     await owner.post(f"{path}/edit", url=before["url"], remove_headers="on")
     cleared = {"events": [], "filter": {}, "headerNames": [], "ordered": False}
     assert (cleared | {"ratePerMinute": None}).items() <= (await site.endpoint(before)).items()

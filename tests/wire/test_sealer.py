@@ -200,3 +200,9 @@ Sealer(profile, "ep_1", [profile.new_secret()], {})
 print("cryptography" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("name", ["standard", "eel", "planely"])
+def test_a_private_key_is_no_shared_secret(name):
+    with pytest.raises(ValueError, match="secret must"):
+        PROFILES[name].check_secret("whsk_" + b64encode(bytes(32)).decode())
