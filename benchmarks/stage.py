@@ -25,7 +25,7 @@ TOKEN = "token-for-the-benchmarks"
 
 def payload(size, seed=0):
     """JSON of about this many bytes, give or take a fifth, so that no one size is tuned to."""
-    lines = int(size * random.Random(seed).uniform(0.8, 1.2) - 60) // 48
+    lines = int(size * random.Random(seed).uniform(0.8, 1.2) - 60) // 52
     notes = [{"line": 1000 + n % 9000, "text": "Überprüfung fällig", "ok": 1} for n in range(lines)]
     task = {"id": seed, "priority": "HIGH", "notes": notes}
     return json.dumps({"task": task}, ensure_ascii=False, separators=(",", ":"))
@@ -35,7 +35,7 @@ def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
 
 
-def wait_until(condition, seconds=300, every=0.005):
+def wait_until(condition, seconds=90, every=0.005):
     give_up_at = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > give_up_at:

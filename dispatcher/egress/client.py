@@ -6,6 +6,7 @@ from time import monotonic
 from dispatcher.config import NetworkConfig
 from dispatcher.egress import guard, replies
 from dispatcher.egress.channels import LOOKUP_LIMIT
+from dispatcher.egress.connection import OnStatus
 from dispatcher.egress.pool import Pool, tls_context
 from dispatcher.egress.request import Target
 from dispatcher.egress.resolver import Answer, Resolver
@@ -16,9 +17,9 @@ from dispatcher.model import Reply
 class Egress:
     """Make it inside the running loop."""
 
-    def __init__(self, network: NetworkConfig, *, max_idle_sockets: int) -> None:
+    def __init__(self, network: NetworkConfig, *, max_sockets: int) -> None:
         self._network = network
-        self._pool = Pool(tls_context(network.ca_file), max_idle_sockets)
+        self._pool = Pool(tls_context(network.ca_file), max_sockets)
         self._resolver = Resolver(network.nameservers)
 
     async def check(self, target: Target, workspace_id: str) -> None:
@@ -28,11 +29,18 @@ class Egress:
         self._vet(target, workspace_id, answer)
 
     async def post(
-        self, target: Target, workspace_id: str, headers: bytes, body: bytes, timeout: float
+        self,
+        target: Target,
+        workspace_id: str,
+        headers: bytes,
+        body: bytes,
+        timeout: float,
+        on_status: OnStatus | None = None,
     ) -> Reply:
         """Send once, within ``timeout`` seconds. Raises only Unavailable, for our own fault.
 
-        ``headers`` are whole lines, already validated.
+        ``headers`` are whole lines, already validated. ``on_status`` is told a status that comes
+        ahead of the end of its body.
         """
         now = monotonic()
         deadline = now + timeout
@@ -53,7 +61,7 @@ class Egress:
                     connection = await self._pool.connect(target, answer.addresses, deadline)
                 except OSError as error:
                     return replies.connect_failure(error)
-            waiter = connection.send(target.request(headers, body), deadline)
+            waiter = connection.send(target.request(headers, body), deadline, on_status)
             try:
                 reply = await waiter
             except CancelledError:

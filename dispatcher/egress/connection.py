@@ -21,6 +21,8 @@ INTERIM_RESPONSES = 16
 # TLS buffers keep the size of the largest write, too much to hold on an idle connection.
 REUSE_UP_TO_BYTES = 256 * 1024
 
+OnStatus = Callable[[int], None]
+
 
 class _NoFlowControl:
     """Stands in for the protocol that a body would pause. RESPONSE_BYTES bounds it instead."""
@@ -36,6 +38,7 @@ class Connection(asyncio.Protocol):
     _transport: asyncio.Transport | None = None
     _waiter: asyncio.Future[Reply] | None = None
     _response: tuple[RawResponseMessage, StreamReader] | None = None
+    _on_status: OnStatus | None = None
     _timer: asyncio.TimerHandle | None = None
     _timer_at = math.inf
     _deadline = math.inf
@@ -71,10 +74,13 @@ class Connection(asyncio.Protocol):
             auto_decompress=False,
         )
 
-    def send(self, request: bytes, deadline: float) -> asyncio.Future[Reply]:
+    def send(
+        self, request: bytes, deadline: float, on_status: OnStatus | None
+    ) -> asyncio.Future[Reply]:
         """Write the request. A caller that cancels the future must close the connection."""
         waiter = self._waiter = self._loop.create_future()
         self.received = self._interim = 0
+        self._on_status = on_status
         transport = self._transport
         if transport is None or transport.is_closing():
             self.connection_lost(None)
@@ -149,6 +155,9 @@ class Connection(asyncio.Protocol):
             self._break_off(replies.oversized())
         elif response is not None:
             self._end_by(min(self._deadline, monotonic() + BODY_GRACE))
+            if on_status := self._on_status:
+                self._on_status = None
+                on_status(response[0].code)
         else:
             self._unfinished_head += data
 
@@ -194,7 +203,7 @@ class Connection(asyncio.Protocol):
 
     def _finish(self, reply: Reply, keep: bool) -> None:
         waiter = self._waiter
-        self._waiter = self._response = None
+        self._waiter = self._response = self._on_status = None
         self._unfinished_head = b""
         if waiter is None or waiter.done():
             keep = False

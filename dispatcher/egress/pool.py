@@ -1,4 +1,4 @@
-"""Opens connections to vetted addresses, and keeps a bounded number of idle ones."""
+"""Opens connections to vetted addresses, and keeps idle ones while there is room."""
 
 import asyncio
 import ssl
@@ -33,9 +33,9 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
 
 
 class Pool:
-    def __init__(self, tls: ssl.SSLContext, max_idle: int) -> None:
+    def __init__(self, tls: ssl.SSLContext, max_sockets: int) -> None:
         self._tls = tls
-        self._max_idle = max_idle
+        self._max_sockets = max_sockets
         self._open: set[Connection] = set()
         self._idle: OrderedDict[Connection, None] = OrderedDict()  # longest idle first
         self._idle_at: dict[str, dict[Connection, None]] = {}  # the same, by origin
@@ -56,7 +56,11 @@ class Pool:
     def _keep(self, connection: Connection) -> None:
         self._idle[connection] = None
         self._idle_at.setdefault(connection.origin, {})[connection] = None
-        if len(self._idle) > self._max_idle:
+        self._make_room()
+
+    def _make_room(self) -> None:
+        """Busy ones count too: under load all are idle for an instant, and none should go."""
+        while self._idle and len(self._open) > self._max_sockets:
             next(iter(self._idle)).close()
 
     def _forget(self, connection: Connection) -> None:
@@ -122,6 +126,7 @@ class Pool:
     async def _dial(self, target: Target, address: str, deadline: float) -> Connection:
         connection = Connection(target.origin, address, self._keep, self._forget)
         self._open.add(connection)
+        self._make_room()
         try:
             await asyncio.get_running_loop().create_connection(
                 lambda: connection,

@@ -51,11 +51,11 @@ _SPARE_DESCRIPTORS = 128
 
 
 def descriptor_budget(config: Config) -> tuple[int, int]:
-    """The attempts in flight and the idle sockets that the file limit has room for."""
+    """The attempts in flight, and the sockets busy or idle, that the file limit has room for."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     room = max(4, limit - _SPARE_DESCRIPTORS)
     in_flight = min(config.delivery.max_in_flight, room * 3 // 4)
-    return in_flight, min(room - in_flight, max(in_flight // 2, 16))
+    return in_flight, min(room, in_flight + 100)
 
 
 class Engine:
@@ -244,7 +244,7 @@ async def open_engine(
         tail = Tail(config.outbox.database, clock, config.limits.event_bytes)
         stack.push_async_callback(tail.close)
         await _refuse_unfit_outbox(tail)
-        egress = Egress(config.network, max_idle_sockets=descriptor_budget(config)[1])
+        egress = Egress(config.network, max_sockets=descriptor_budget(config)[1])
         stack.push_async_callback(egress.close)
 
         saved = await store.read_latest(facts.load)
@@ -263,7 +263,6 @@ async def open_engine(
             yield engine
         finally:
             await engine.stop()
-            receipts.clear()
 
 
 async def _refuse_unfit_outbox(tail: Tail) -> None:

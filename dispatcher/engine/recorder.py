@@ -17,7 +17,8 @@ from dispatcher.store.receipts import Receipts
 from dispatcher.store.sql import Db
 from dispatcher.store.store import Store
 
-_GATHER = 0.025
+_GATHER = 0.05
+_MOST_UNSTORED = receipts.CAPACITY // 4  # a success can take two receipts, and more are in flight
 
 
 class Batch:
@@ -39,6 +40,7 @@ class Recorder:
         self.on_stored: list[Callable[[Batch], None]] = []
         self.has_room = True  # while it has none, nothing more is to be sent
         self.unstored = 0
+        self._unnoted: list[Attempt] = []
         self._open = Batch()
         self._sealed: Batch | None = None  # being written, or waiting to be tried again
         self._writing = asyncio.Lock()
@@ -46,12 +48,22 @@ class Recorder:
 
     def add(self, lane: Lane, attempt: Attempt) -> None:
         if attempt.outcome == DELIVERED:
-            self._receipts.add(attempt)
+            self.note(attempt)
         self._open.attempts.append(attempt)
         self.unstored += 1
-        if self.unstored >= receipts.CAPACITY // 2:
+        if self.unstored >= _MOST_UNSTORED:
             self.has_room = False
         self.touch(lane)
+
+    def note(self, success: Attempt) -> None:
+        if not self._unnoted:
+            asyncio.get_running_loop().call_soon(self._write_receipts)
+        self._unnoted.append(success)
+
+    def _write_receipts(self) -> None:
+        """Once for all the answers of one turn of the loop."""
+        successes, self._unnoted = self._unnoted, []
+        self._receipts.add(successes)
 
     def touch(self, lane: Lane) -> None:
         if not self._open.lanes:
@@ -100,7 +112,7 @@ class Recorder:
                     raise
                 self._sealed = None
                 self.unstored -= len(batch.attempts)
-                self.has_room = self.unstored < receipts.CAPACITY // 2
+                self.has_room = self.unstored < _MOST_UNSTORED
                 self._health.clear("store")
                 for callback in self.on_stored:
                     callback(batch)

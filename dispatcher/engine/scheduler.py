@@ -48,7 +48,7 @@ class Scheduler:
                 queue = lane.ready_queue()
                 if queue is None or lane.in_flight >= lane.width or not self._may_start(lane):
                     break
-                if (pool := self.slots.admit(lane, just_woke)) is None:
+                if (pool := self.slots.admit(lane, queue[0].size, just_woke)) is None:
                     break
                 job = lane.take(queue)
                 self._spend(lane)

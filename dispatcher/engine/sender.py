@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,8 +17,9 @@ from dispatcher.engine.recorder import Batch, Recorder
 from dispatcher.engine.scheduler import Scheduler, Turn
 from dispatcher.engine.timeline import Timeline
 from dispatcher.errors import NotFound, Unavailable
-from dispatcher.model import DELIVERED, REPLAYING, RESEND, TEST, Attempt, Event, Job
+from dispatcher.model import DELIVERED, REPLAYING, RESEND, TEST, Attempt, Event, Job, is_success
 from dispatcher.store import attempts, events, queue
+from dispatcher.store.receipts import bare_success
 from dispatcher.store.sql import Db
 from dispatcher.store.store import Store
 
@@ -117,6 +119,7 @@ class Sender:
     async def _work(self, turn: Turn) -> None:
         """Make one attempt after another, which is cheaper than a task for each."""
         clock = self._timeline.clock
+        following: list[Turn] = []
         while True:
             lane, job, _, _ = turn
             attempt = None
@@ -130,8 +133,9 @@ class Sender:
                     headers, body = lane.sealer(began).seal(event, job.attempts + 1, wall // 1000)
                     del event
                     timeout = lane.profile.timeout / 1000
+                    on_status = partial(self._note_early, lane, job, wall)
                     reply = await self._egress.post(
-                        target, lane.workspace.id, headers, body, timeout
+                        target, lane.workspace.id, headers, body, timeout, on_status
                     )
                     duration, same_url = self._timeline.now() - began, target is lane.target
                     attempt = self._judge.conclude(lane, job, reply, wall, duration, same_url)
@@ -140,14 +144,21 @@ class Sender:
             except Unavailable as fault:
                 self._begin_probing(fault)
             self._finish(lane, job, attempt)
-            self._next_turns = following = list[Turn]()
+            self._next_turns = following
             self._scheduler.end_turn(turn)
             self._next_turns = None
             if not following:
                 return
-            turn = following[0]
+            turn = following.pop()
             if attempt is not None and attempt.status is None:
                 await asyncio.sleep(0)  # the guard can refuse a whole window without one wait
+
+    def _note_early(self, lane: Lane, job: Job, started_at: int, status: int) -> None:
+        """A 2xx counts from now, even if the process dies while its body is awaited."""
+        if is_success(status) and job.kind != TEST:
+            duration = max(0, self._timeline.clock.wall() - started_at)
+            known = job.delivery, lane.endpoint.key, job.attempts + 1, job.kind, started_at
+            self._recorder.note(bare_success(*known, duration, status))
 
     def _is_wanted(self, lane: Lane, job: Job) -> bool:
         """The last look, since a pause or a deletion may have come after the turn was given."""

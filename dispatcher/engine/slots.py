@@ -3,6 +3,7 @@
 An endpoint that answers always has the right to one slot. Further slots come from one part of
 the whole, and endpoints that hang or are new, the doubtful ones, draw on another. So that a new
 one need not queue behind thousands that hang, a last part goes to the latest newcomer first.
+Large payloads have parts of their own, measured in bytes, so that no small one waits for them.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from collections.abc import Callable
 
 from dispatcher.engine.lane import Lane, Workspace
 
-_BYTES_A_SLOT = 32 << 10  # a large payload takes several, which bounds the bytes in flight
+_LARGE = 32 << 10  # from this size a payload weighs one for each such piece
 _UNPACED = 16
 _HANDSHAKES_APART = 0.005  # hundreds at once would stall every other delivery
 _USUAL_TIMEOUT = 15.0
@@ -87,21 +88,31 @@ class Slots:
         # So slow that newcomers which hang time out before they have filled it.
         seconds_apart = _USUAL_TIMEOUT / (fifth * 3 / 4)
         self.newcomers = Pool(few, fifth, Pace(min(few, _UNPACED), seconds_apart, 1))
+        self.large = Pool(few, limit)
+        self.large_doubtful = Pool(few, limit * 7 // 10)
         self.workspace_limit = max(1, limit * 6 // 10)
         self._crowded = limit - fifth
         self._heaviest = max(1, limit // 10)
         self._turns = [self.first, self.further, self.doubtful, self.newcomers]
+        self._turns += [self.large, self.large_doubtful]
         self._any_waiting = False
 
-    def admit(self, lane: Lane, just_woke: bool) -> Pool | None:
+    def admit(self, lane: Lane, size: int, just_woke: bool) -> Pool | None:
         """The pool that has a slot for the lane. Without one, the lane joins its queue."""
-        if not lane.proven:
+        if size >= _LARGE:
+            pool = self.large if lane.proven else self.large_doubtful
+        elif not lane.proven:
             pool = self.doubtful
         else:
             pool = self.further if lane.has_first_slot else self.first
         if self._is_open(pool):
             return pool
-        if just_woke and not lane.proven and not lane.in_flight and lane.standing.failures <= 1:
+        if (
+            just_woke
+            and pool is self.doubtful
+            and not lane.in_flight
+            and lane.standing.failures <= 1
+        ):
             if self._is_open(self.newcomers):
                 return self.newcomers
             self.newcomers.enqueue(lane, in_front=True)
@@ -110,8 +121,8 @@ class Slots:
         return None
 
     def take(self, lane: Lane, pool: Pool, size: int) -> int:
-        weight = 1 if size < _BYTES_A_SLOT else min(1 + size // _BYTES_A_SLOT, self._heaviest)
-        self.used += weight
+        weight = 1 if size < _LARGE else min(1 + size // _LARGE, self._heaviest)
+        self.used += 1
         pool.used += weight
         lane.workspace.slots += weight
         lane.in_flight += 1
@@ -123,7 +134,7 @@ class Slots:
 
     def give_back(self, lane: Lane, pool: Pool, weight: int) -> None:
         """Free the slots, and offer them to the lanes that wait."""
-        self.used -= weight
+        self.used -= 1
         pool.used -= weight
         lane.workspace.slots -= weight
         lane.in_flight -= 1

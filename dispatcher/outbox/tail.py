@@ -18,7 +18,7 @@ from dispatcher.outbox.schema import check_outbox, unreadable
 
 T = TypeVar("T")
 
-_BATCH_ROWS = 512
+_BATCH_ROWS = 1024
 _BATCH_BYTES = 1 << 20
 # These pace the file system, not deliveries, so they are real seconds and not the injected clock's.
 _QUIET = 1.0  # then the connection closes, so that the app's last close can fold in its WAL

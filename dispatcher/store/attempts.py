@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import astuple
 
 from dispatcher.model import AUTOMATIC, DELIVERED, RESEND, Attempt
-from dispatcher.store.sql import Db, insert_many, one
+from dispatcher.store.sql import Db, as_json, from_json, insert_many, one
 
 Spend = tuple[int, int, str]  # the time, the endpoint, and the digest of its workspace
 
@@ -45,11 +45,17 @@ def record(db: Db, attempts: Sequence[Attempt], now: int) -> None:
 
 def record_missing(db: Db, successes: Sequence[Attempt], now: int) -> list[Attempt]:
     """Store those of the successes that a crash kept from being stored, and return them."""
-    query = "SELECT endpoint FROM deliveries WHERE id = ? AND attempts < ?"
+    listing = one(
+        db,
+        """SELECT json_group_array(json_array(id, endpoint, attempts)) FROM deliveries
+           WHERE id IN (SELECT value FROM json_each(?))""",
+        (as_json([each.delivery for each in successes]),),
+    )
+    made = {(id, endpoint): count for id, endpoint, count in from_json(listing)}
     missing = {
         each.delivery: each
         for each in successes
-        if one(db, query, (each.delivery, each.number)) == each.endpoint
+        if made.get((each.delivery, each.endpoint), each.number) < each.number
     }
     record(db, list(missing.values()), now)
     return list(missing.values())

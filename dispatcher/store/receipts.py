@@ -6,55 +6,52 @@ once in this small file, unsynced, so that a crash of the process does not repea
 
 import os
 import struct
+from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from dispatcher.model import DELIVERED, Attempt
 
-CAPACITY = 8192  # a ring: the sender stops before it would overwrite an unstored one
-# run, delivery, endpoint, number, kind, started_at, duration, status; 64 bytes, so none spans pages
-_RECEIPT = struct.Struct("<8q")
+CAPACITY = 16384  # a ring: the sender stops before it would overwrite an unstored one
+_NOTED = attrgetter("delivery", "endpoint", "number", "kind", "started_at", "duration", "status")
+_RECEIPT = struct.Struct("<8q")  # the run, then those; 64 bytes, so that none spans two pages
+_FILE_SIZE = CAPACITY * _RECEIPT.size
+
+
+def bare_success(
+    delivery: int, endpoint: int, number: int, kind: int, at: int, duration: int, status: int
+) -> Attempt:
+    known = delivery, endpoint, number, kind, at, duration, status
+    return Attempt(*known, "", None, None, DELIVERED, None)
 
 
 class Receipts:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self._run = self._count = 0
+        self._run = self._at = 0
 
     def left_by(self, run: int) -> list[Attempt]:
         """The receipts of one run. Those of another may be about another ``state.db``."""
-        content = os.pread(self._file, CAPACITY * _RECEIPT.size, 0)
+        content = os.pread(self._file, _FILE_SIZE, 0)
         whole = content[: len(content) - len(content) % _RECEIPT.size]
-        found = []
-        for of, delivery, endpoint, number, kind, at, duration, status in _RECEIPT.iter_unpack(
-            whole
-        ):
-            if of == run and delivery:
-                known = delivery, endpoint, number, kind, at, duration, status
-                found.append(Attempt(*known, "", None, None, DELIVERED, None))
+        found = [
+            bare_success(*noted) for of, *noted in _RECEIPT.iter_unpack(whole) if of == run != 0
+        ]
         return sorted(found, key=lambda each: each.number)
 
     def begin(self, run: int) -> None:
         self._run = run
 
-    def add(self, success: Attempt) -> None:
-        receipt = _RECEIPT.pack(
-            self._run,
-            success.delivery,
-            success.endpoint,
-            success.number,
-            success.kind,
-            success.started_at,
-            success.duration,
-            success.status,
-        )
-        try:
-            os.pwrite(self._file, receipt, self._count % CAPACITY * _RECEIPT.size)
-        except OSError:
-            return  # a full disk, which the store's own write is about to report
-        self._count += 1
-
-    def clear(self) -> None:
-        os.ftruncate(self._file, 0)
+    def add(self, successes: Sequence[Attempt]) -> None:
+        pack, run = _RECEIPT.pack, self._run
+        content = b"".join([pack(run, *_NOTED(each)) for each in successes])
+        while content:
+            part, content = content[: _FILE_SIZE - self._at], content[_FILE_SIZE - self._at :]
+            try:
+                os.pwrite(self._file, part, self._at)
+            except OSError:
+                return  # a full disk, which the store's own write is about to report
+            self._at = (self._at + len(part)) % _FILE_SIZE
 
     def close(self) -> None:
         os.close(self._file)

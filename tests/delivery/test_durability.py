@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from tests.delivery.helpers import data_of, retry_after
+from tests.support import hostile
 from tests.support.site import until
 
 
@@ -55,3 +56,17 @@ async def test_a_2xx_that_a_kill_kept_from_the_store_counts_and_is_not_repeated(
     shown = await site.endpoint(endpoint)
     assert (shown["consecutiveFailures"], shown["lastResult"]["responseCode"]) == (0, 200)
     assert data_of(receiver) == [0, 1]
+
+
+async def test_a_2xx_whose_body_is_still_awaited_is_not_repeated_after_a_kill(site):
+    server = await hostile.start("missing body", site.ca)
+    site.closing.push_async_callback(server.close)
+    await site.spawn()
+    endpoint = await site.add_endpoint(server.url())
+    site.publish()
+    await until(lambda: (site.state / "receipts").stat().st_size)
+    await site.kill()
+
+    await site.spawn()
+    assert [each["status"] for each in await site.deliveries(endpoint)] == ["delivered"]
+    assert len(server.requests) == 1

@@ -29,14 +29,14 @@ class World:
         self.opened.append(thing)
         return thing
 
-    def configure(self, max_idle_sockets=50, **settings):
+    def configure(self, max_sockets=50, **settings):
         defaults = {
             "allow": ["127.0.0.1/32"],
             "nameservers": [self.dns.address],
             "ca_file": str(self.ca_file),
         }
         network = convert_settings(defaults | settings, NetworkConfig)
-        self.egress = self.own(Egress(network, max_idle_sockets=max_idle_sockets))
+        self.egress = self.own(Egress(network, max_sockets=max_sockets))
 
     async def receiver(self, **options):
         return self.own(await Receiver.start(**{"ca": self.ca} | options))

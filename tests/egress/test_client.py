@@ -136,7 +136,7 @@ async def test_each_request_on_a_connection_has_its_own_deadline(world):
 
 async def test_idle_connections_are_capped_and_expire(world, monkeypatch):
     monkeypatch.setattr("dispatcher.egress.connection.IDLE_LIMIT", 0.4)
-    world.configure(max_idle_sockets=3)
+    world.configure(max_sockets=3)
     server = await world.scripted(always(EMPTY_OK))
     for _ in range(2):
         await asyncio.gather(*[world.post(server.url()) for _ in range(10)])

@@ -14,7 +14,7 @@ def short_grace(monkeypatch):
 async def test_a_hostile_receiver_gives_a_clear_result_and_leaks_nothing(world, case):
     outcome = hostile.CASES[case].outcome
     server = world.own(await hostile.start(case, world.ca))
-    world.configure(max_idle_sockets=0)
+    world.configure(max_sockets=0)
     before = world.descriptors()
 
     # Only a timeout may need the deadline; the rest must end long before theirs.

@@ -144,7 +144,7 @@ class Machine(RuleBasedStateMachine):
     def all_owed(self):
         return [each for account in self.accounts for each in account.owed]
 
-    async def receive(self, target, workspace, header_lines, body, timeout):
+    async def receive(self, target, workspace, header_lines, body, timeout, on_status):
         headers = dict(line.split(": ", 1) for line in header_lines.decode().splitlines())
         account, now = self.by_origin[target.origin], self.clock.monotonic()
         owed = account.latest(headers["webhook-id"])

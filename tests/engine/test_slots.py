@@ -11,17 +11,18 @@ from tests.support.site import until
 class Crowd:
     def __init__(self, limit):
         self.slots, self.wants, self.started = Slots(limit, self.offer), {}, []
+        self.sizes = {}
 
-    def join(self, proven, wants=1, workspace=None, just_woke=False):
+    def join(self, proven, wants=1, workspace=None, just_woke=False, size=1):
         lane = Lane(workspace or Workspace(""), Standing(0), WindowBudget())
-        lane.proven, self.wants[lane] = proven, wants
+        lane.proven, self.wants[lane], self.sizes[lane] = proven, wants, size
         self.offer(lane, just_woke)
         return lane
 
     def offer(self, lane, just_woke=False):
-        while self.wants[lane] and (pool := self.slots.admit(lane, just_woke)):
+        while self.wants[lane] and (pool := self.slots.admit(lane, self.sizes[lane], just_woke)):
             self.wants[lane] -= 1
-            self.started.append((lane, pool, self.slots.take(lane, pool, 1)))
+            self.started.append((lane, pool, self.slots.take(lane, pool, self.sizes[lane])))
 
 
 @pytest.fixture
@@ -76,3 +77,12 @@ async def test_free_slots_go_round_by_workspace(crowd):
     for turn in crowd.started[:6]:
         crowd.slots.give_back(*turn)
     assert [lane.workspace for lane, _, _ in crowd.started[200:]] == [big, small] * 3
+
+
+async def test_large_payloads_are_bounded_and_keep_no_small_one_waiting(crowd):
+    for proven in (True, False):
+        for _ in range(100):
+            crowd.join(proven, wants=10, just_woke=True, size=500_000)
+    assert 200 <= sum(weight for _, _, weight in crowd.started) <= 200 + 140 + 2 * 16
+    assert crowd.join(proven=True, wants=10).in_flight == 10
+    assert crowd.join(proven=False).in_flight == 1

@@ -87,9 +87,9 @@ class Walk:
         egress = self.site.daemon.engine.egress
         post, asked = egress.post, []
 
-        def hurried(target, workspace, headers, body, timeout):
+        def hurried(target, workspace, headers, body, timeout, on_status):
             asked.append(timeout)
-            return post(target, workspace, headers, body, 1)
+            return post(target, workspace, headers, body, 1, on_status)
 
         self.receiver.respond = lambda request: asyncio.Event().wait()
         with mock.patch.object(egress, "post", hurried):
