@@ -17,7 +17,7 @@ class WindowBudget:
     """The bytes in all windows. The fuller they are, the less the next one gets."""
 
     __slots__ = ("used",)
-    TOTAL, SMALLEST_SHARE, LARGEST_SHARE = 24 << 20, 4096, 1 << 20
+    TOTAL, SMALLEST_SHARE, LARGEST_SHARE = 12 << 20, 4096, 1 << 20
 
     def __init__(self) -> None:
         self.used = 0

@@ -6,48 +6,16 @@ one need not queue behind thousands that hang, a last part goes to the latest ne
 Large payloads have parts of their own, measured in bytes, so that no small one waits for them.
 """
 
-import asyncio
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 
 from dispatcher.engine.lane import Lane, Workspace
+from dispatcher.engine.pace import Pace, Ramp
 
 _LARGE = 32 << 10  # from this size a payload weighs one for each such piece
 _UNPACED = 16
 _HANDSHAKES_APART = 0.005  # hundreds at once would stall every other delivery
 _USUAL_TIMEOUT = 15.0
-
-
-class Pace:
-    """Spaces out starts beyond the first few. An answer earns some at once, so healthy lanes race.
-
-    This spares the processor, so it goes by real time and not by the daemon's clock.
-    """
-
-    def __init__(self, free: int, seconds_apart: float, earned_by_answer: int) -> None:
-        self._free, self._apart, self._earned_by_answer = free, seconds_apart, earned_by_answer
-        self._next_at, self._earned = 0.0, 0
-        self.timer: asyncio.TimerHandle | None = None
-
-    def allows(self, in_flight: int, or_call_later: Callable[[], None]) -> bool:
-        wait = self._next_at - time.monotonic()
-        if in_flight < self._free or self._earned or wait <= 0:
-            return True
-        if self.timer is None:
-            loop = asyncio.get_running_loop()  # which rounds to milliseconds
-            self.timer = loop.call_later(wait + 0.001, self._ring, or_call_later)
-        return False
-
-    def note_start(self) -> None:
-        self._next_at, self._earned = time.monotonic() + self._apart, max(0, self._earned - 1)
-
-    def note_answer(self) -> None:
-        self._earned = self._earned_by_answer
-
-    def _ring(self, callback: Callable[[], None]) -> None:
-        self.timer = None
-        callback()
 
 
 class Pool:
@@ -79,8 +47,9 @@ class Pool:
 class Slots:
     """Calls ``offer(lane, just_woke)`` for each waiting lane when its turn comes."""
 
-    def __init__(self, limit: int, offer: Callable[[Lane, bool], None]) -> None:
+    def __init__(self, limit: int, offer: Callable[[Lane, bool], None], step: int = 8) -> None:
         self.limit, self.used, self._offer = limit, 0, offer
+        self.ramp = Ramp(step, self._serve)
         few, fifth = max(1, limit // 20), max(1, limit // 5)
         self.first = Pool(limit, limit)
         self.further = Pool(few, limit // 2)
@@ -142,20 +111,26 @@ class Slots:
             lane.has_first_slot = False
         elif pool.pace is not None and lane.proven:
             pool.pace.note_answer()
+        self.ramp.note_end(self.used)
         if self._any_waiting:
             self._serve()
 
     def close(self) -> None:
+        if self.ramp.timer is not None:
+            self.ramp.timer.cancel()
         for pool in self._turns:
             if pool.pace is not None and pool.pace.timer is not None:
                 pool.pace.timer.cancel()
 
     def _is_open(self, pool: Pool) -> bool:
-        return (
-            pool.used < pool.limit
-            and self.used < (self.limit if pool.used < pool.assured else self._crowded)
-            and (pool.pace is None or pool.pace.allows(pool.used, self._serve))
-        )
+        if pool.used >= pool.limit:
+            return False
+        if self.used >= (self.limit if pool.used < pool.assured else self._crowded):
+            return False
+        if self.used >= self.ramp.ceiling:
+            self.ramp.raise_soon()
+            return False
+        return pool.pace is None or pool.pace.allows(pool.used, self._serve)
 
     def _serve(self) -> None:
         self._turns.append(self._turns.pop(0))

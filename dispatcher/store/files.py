@@ -103,7 +103,7 @@ def open_writer(path: Path) -> Db:
             PRAGMA journal_mode = WAL;
             PRAGMA wal_autocheckpoint = 4000;
             PRAGMA journal_size_limit = 33554432;
-            PRAGMA cache_size = -16000;
+            PRAGMA cache_size = -8000;
             PRAGMA temp_store = MEMORY;
             PRAGMA secure_delete = ON;
         """)

@@ -1,5 +1,8 @@
 """How slots are shared out, with lanes that want all they can get."""
 
+import asyncio
+import time
+
 import pytest
 
 from dispatcher.engine.lane import Lane, WindowBudget, Workspace
@@ -9,8 +12,8 @@ from tests.support.site import until
 
 
 class Crowd:
-    def __init__(self, limit):
-        self.slots, self.wants, self.started = Slots(limit, self.offer), {}, []
+    def __init__(self, limit, step):
+        self.slots, self.wants, self.started = Slots(limit, self.offer, step), {}, []
         self.sizes = {}
 
     def join(self, proven, wants=1, workspace=None, just_woke=False, size=1):
@@ -27,7 +30,7 @@ class Crowd:
 
 @pytest.fixture
 async def crowd():
-    crowd = Crowd(200)
+    crowd = Crowd(200, step=200)
     yield crowd
     crowd.slots.close()
 
@@ -86,3 +89,19 @@ async def test_large_payloads_are_bounded_and_keep_no_small_one_waiting(crowd):
     assert 200 <= sum(weight for _, _, weight in crowd.started) <= 200 + 140 + 2 * 16
     assert crowd.join(proven=True, wants=10).in_flight == 10
     assert crowd.join(proven=False).in_flight == 1
+
+
+async def test_attempts_grow_in_steps_and_not_while_answers_flood_in():
+    crowd = Crowd(1000, step=8)
+    for _ in range(5000):
+        crowd.join(proven=True)
+    assert crowd.slots.used == 8
+    for turn in range(200):  # all in one turn of the loop
+        crowd.slots.give_back(*crowd.started[turn])
+    time.sleep(0.01)  # which this makes a long one
+    timer = crowd.slots.ramp.timer
+    while crowd.slots.ramp.timer is timer:
+        await asyncio.sleep(0)
+    assert crowd.slots.used == 8
+    await until(lambda: crowd.slots.used == 1000)
+    crowd.slots.close()

@@ -273,6 +273,7 @@ class Site:
                 all(chore.resting.is_set() for chore in engine.chores.values())
                 and not any(lane.refilling for lane in engine.directory.lanes.values())
                 and not engine.scheduler.slots.used
+                and not engine.scheduler.slots.ramp.timer
                 and not engine.recorder.unstored
             )
 

@@ -1,0 +1,65 @@
+"""Limits on how fast attempts start. They spare the processor, and ignore the daemon's clock."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+_BUSY_TURN = 0.005  # seconds for one turn of the loop
+
+
+class Pace:
+    """Spaces out starts beyond the first few. Each answer earns some at once."""
+
+    def __init__(self, free: int, seconds_apart: float, earned_by_answer: int) -> None:
+        self._free, self._apart, self._earned_by_answer = free, seconds_apart, earned_by_answer
+        self._next_at, self._earned = 0.0, 0
+        self.timer: asyncio.TimerHandle | None = None
+
+    def allows(self, in_flight: int, or_call_later: Callable[[], None]) -> bool:
+        wait = self._next_at - time.monotonic()
+        if in_flight < self._free or self._earned or wait <= 0:
+            return True
+        if self.timer is None:
+            loop = asyncio.get_running_loop()  # which rounds to milliseconds
+            self.timer = loop.call_later(wait + 0.001, self._ring, or_call_later)
+        return False
+
+    def note_start(self) -> None:
+        self._next_at, self._earned = time.monotonic() + self._apart, max(0, self._earned - 1)
+
+    def note_answer(self) -> None:
+        self._earned = self._earned_by_answer
+
+    def _ring(self, callback: Callable[[], None]) -> None:
+        self.timer = None
+        callback()
+
+
+class Ramp:
+    """Lets the attempts in flight grow by a step with each turn of the loop.
+
+    A thousand handshakes at once would stall every delivery. And once answers come faster than
+    they can be handled, more attempts would only take more sockets, so growth stops.
+    """
+
+    def __init__(self, step: int, on_raised: Callable[[], None]) -> None:
+        self.ceiling = self._step = step
+        self._on_raised = on_raised
+        self._ended = 0
+        self.timer: asyncio.Handle | None = None
+
+    def raise_soon(self) -> None:
+        if self.timer is None:
+            self._ended = 0
+            self.timer = asyncio.get_running_loop().call_later(0.001, self._raise, time.monotonic())
+
+    def note_end(self, in_flight: int) -> None:
+        self._ended += 1
+        if self.ceiling > in_flight + 4 * self._step:
+            self.ceiling -= 1
+
+    def _raise(self, asked_at: float) -> None:
+        self.timer = None
+        if not self._ended or time.monotonic() - asked_at < _BUSY_TURN:
+            self.ceiling += self._step
+        self._on_raised()
