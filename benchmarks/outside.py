@@ -25,7 +25,7 @@ _ANSWERS = [b"HTTP/1.1 %d X\r\nContent-Length: 2\r\n\r\nok" % status for status 
 class Outside:
     def __init__(self, ca_file, dns_delay=0.0):
         self.dns_delay = dns_delay
-        self._counts = multiprocessing.RawArray("q", 2)  # answered requests, latencies
+        self._counts = multiprocessing.RawArray("q", 3)  # answered, latencies, handshakes
         self._latencies = multiprocessing.RawArray("d", MOST_LATENCIES)
         listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         dns = socket.socket(type=socket.SOCK_DGRAM)
@@ -48,6 +48,13 @@ class Outside:
     @property
     def answered(self):
         return self._counts[0]
+
+    @property
+    def handshakes(self):
+        return self._counts[2]
+
+    def note_handshake(self):
+        self._counts[2] += 1
 
     def latencies(self):
         """Seconds from each event's ``stamp`` to its arrival."""
@@ -82,6 +89,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport):
         self.transport = transport
+        self.outside.note_handshake()
 
     def data_received(self, data):
         if self.missing is None:

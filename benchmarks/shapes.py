@@ -8,7 +8,7 @@ _FILTER = {"data.task.priority": ["HIGH", "URGENT"]}
 SHAPES = {
     "20 endpoints, 1 KB": {},
     "one endpoint": {"endpoints": 1},
-    "10,000 endpoints": {"endpoints": 10_000},
+    "10,000 endpoints": {"endpoints": 10_000, "attempts": 100_000},
     "one event to 50 endpoints": {"endpoints": 100, "each_workspace": 50},
     "200 B": {"size": 200},
     "20 KB": {"size": 20_000, "attempts": 10_000},

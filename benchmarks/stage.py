@@ -184,5 +184,6 @@ class Stage:
         return {
             "a second": round(count / (time.monotonic() - began)),
             "CPU µs each": round((self.cpu_seconds() - cpu) / count * 1e6),
+            "handshakes": self.outside.handshakes,
             "MB": round(self.megabytes()),
         }

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -60,6 +61,7 @@ class Intake:
         self.mismatched = False
         self.looked_at = time.monotonic()
         self._check = CursorCheck(tail, store, self._show_life)
+        self._read_ahead: dict[Anchor, reads.Page] = {}  # by the row that it follows
         self._short_of_disk = False
         self._reported_oldest = 1
         self._search_seconds = 0.0
@@ -90,7 +92,8 @@ class Intake:
                 raise self.halt
             if self._short_of_disk:
                 self._require_disk_space()
-            page = await self._tail.read(self.cursor.seq)
+            ahead, self._read_ahead = self._read_ahead, {}
+            page = ahead.get(self.cursor) or await self._tail.read(self.cursor.seq)
             self.oldest_seq, self.newest_seq, rows = page.oldest_seq, page.newest_seq, page.rows
             self._report_unreachable(page.oldest_seq)
             unchanged = not self.cursor.seq or page.token_at_seq == self.cursor.identity.encode()
@@ -99,10 +102,7 @@ class Intake:
             self.mismatched = False
             if rows:
                 self._require_disk_space()
-            while rows:
-                count = self._fanout.how_many_fit(rows)
-                await self._take(rows[:count])
-                rows = rows[count:]
+                await self._take_page(rows)
             self.behind = self.newest_seq > self.cursor.seq
             return self.behind
 
@@ -159,6 +159,23 @@ class Intake:
             await self._tail.let_go()
             await asyncio.sleep(_SHORTEST_BREAK)
             self._show_life()
+
+    async def _take_page(self, rows: list[Row]) -> None:
+        """Where more rows follow, read them while these are stored."""
+        last = anchor_of(rows[-1])
+        reading = None
+        if self.newest_seq > last.seq:
+            reading = asyncio.create_task(self._tail.read(last.seq))
+        try:
+            while rows:
+                count = self._fanout.how_many_fit(rows)
+                await self._take(rows[:count])
+                rows = rows[count:]
+        finally:
+            if reading is not None:
+                with suppress(Unavailable):  # the next read meets it again
+                    page = await reading
+                    self._read_ahead = {last: page} if page.rows else {}
 
     async def _take(self, rows: list[Row]) -> None:
         anchors = [anchor_of(row) for row in rows]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 _BUSY_TURN = 0.005  # seconds for one turn of the loop
+_FLOOD = 128  # answers in one turn
 
 
 class Pace:
@@ -39,7 +40,7 @@ class Ramp:
     """Lets the attempts in flight grow by a step with each turn of the loop.
 
     A thousand handshakes at once would stall every delivery. And once answers come faster than
-    they can be handled, more attempts would only take more sockets, so growth stops.
+    they can be handled, more attempts would only take more sockets, so growth stops or turns back.
     """
 
     def __init__(self, step: int, on_raised: Callable[[], None]) -> None:
@@ -62,4 +63,6 @@ class Ramp:
         self.timer = None
         if not self._ended or time.monotonic() - asked_at < _BUSY_TURN:
             self.ceiling += self._step
+        elif self._ended > _FLOOD:
+            self.ceiling = max(self._step, self.ceiling - (self._ended - _FLOOD) // 2)
         self._on_raised()

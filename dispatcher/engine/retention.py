@@ -22,6 +22,7 @@ log = structlog.get_logger()
 EXPIRED = "it expired: it was still unfinished one retention after it fell due"
 _ROWS_A_STEP = 256
 _LONGEST_REST = 3_600_000
+_BUSY, _REST_WHILE_BUSY = 32, 100  # with so many attempts in flight, a step takes longer breaks
 
 
 class Retention:
@@ -59,7 +60,7 @@ class Retention:
         else:
             await self._step_deliveries(last)
         self._after = last
-        return AGAIN
+        return _REST_WHILE_BUSY if self._scheduler.slots.used >= _BUSY else AGAIN
 
     async def _prune_trail(self) -> int:
         keep, trim_after = self._config.state.retention, self._config.outbox.trim_after
