@@ -39,7 +39,7 @@ class Tail:
         self._version: int | None = None
         self._signature: Signature | None = None  # of the files, as last read before closing
         self._limit = 64
-        self._hinted = False
+        self._hinted = self._saw_commit = False
         self._active_at = self._paced_to = self._recheck_at = self._checked_at = time.monotonic()
 
     async def read(self, after_seq: int) -> Page:
@@ -89,9 +89,10 @@ class Tail:
             await asyncio.sleep(self._paced_to - now)
         if self._db is None:
             return await self._wait_closed()
-        if self._hints.drain():  # unless time has passed, most likely from the commit just read
-            self._mark_active()
-            if paced:
+        if self._hints.drain():
+            # If a commit was read just now, the hints are most likely its own.
+            self._mark_active(hinted=not paced and not self._saw_commit)
+            if paced or self._hinted:
                 return True
         if now - self._active_at >= _QUIET:
             return await self._rest()
@@ -99,6 +100,7 @@ class Tail:
         if self._hints.drain():
             self._mark_active(hinted=True)
             return True
+        self._paced_to -= _LOOK_INTERVAL  # rechecks thin out by themselves
         return self._recheck_is_due(growth=2) or not self._hints.instant
 
     async def let_go(self) -> None:
@@ -154,7 +156,7 @@ class Tail:
         give_up_at = time.monotonic() + patience
         while (version := _data_version(db)) == self._version and time.monotonic() < give_up_at:
             time.sleep(0.00005)
-        self._version = version
+        self._version, self._saw_commit = version, version != self._version
 
     def _connect(self) -> sqlite3.Connection:
         db = connect(self._path, "ro", timeout=1)

@@ -101,8 +101,8 @@ def open_writer(path: Path) -> Db:
         check_state(db, path)
         db.executescript("""
             PRAGMA journal_mode = WAL;
-            PRAGMA wal_autocheckpoint = 4000;
-            PRAGMA journal_size_limit = 33554432;
+            PRAGMA wal_autocheckpoint = 8000;
+            PRAGMA journal_size_limit = 50331648;
             PRAGMA cache_size = -8000;
             PRAGMA temp_store = MEMORY;
             PRAGMA secure_delete = ON;

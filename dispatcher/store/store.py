@@ -10,6 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from dispatcher.database import Database, connect
 from dispatcher.store import files
 from dispatcher.store.sql import Db, one
+from dispatcher.store.writeback import Writeback
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,11 +25,13 @@ class Store:
     def __init__(self, path: Path, writer: Database, reader: Database) -> None:
         self.path, self._writer, self._reader = path, writer, reader
         self._inode = files.require_state(path)
+        self.writeback = Writeback(path)
         self.wal_needs_emptying = False
 
     async def write(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """One transaction, which survives a crash of the process."""
         files.require_same_state(self.path, self._inode)
+        self.writeback.soon()
         return await self.read_latest(_transact, lambda db: function(db, *args, **kwargs))
 
     async def write_synced(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -82,7 +85,9 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             stack.push_async_callback(writer.close)
             reader = await Database.open(lambda: connect(path, "ro"))
             stack.push_async_callback(reader.close)
-        yield Store(path, writer, reader)
+        store = Store(path, writer, reader)
+        stack.push_async_callback(store.writeback.close)
+        yield store
 
 
 @contextmanager
