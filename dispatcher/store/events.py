@@ -8,10 +8,8 @@ from dispatcher.model import QUEUED, SCHEDULED, Event, Row
 from dispatcher.store import eras
 from dispatcher.store.sql import Db, as_json, insert_many, one
 
-_EVENTS = (
-    "events (workspace_id, id, type, occurred_at, created_at, taken_at, data,"
-    " seq, deliver_at, rejection, skipped, meta)"
-)
+_COLUMNS = "workspace_id, id, type, occurred_at, created_at, taken_at, data, seq"
+_RARE_COLUMNS = "deliver_at, rejection, skipped, meta"
 _DELIVERIES = "deliveries (event, endpoint, state, due_at, place, made_at, created_at)"
 
 
@@ -81,27 +79,19 @@ def _is_same(db: Db, earlier: Event | int, event: Event) -> bool:
 
 
 def add(db: Db, arrivals: Sequence[Arrival], now: int, wall: int) -> None:
-    values = []
+    values: list[tuple[object, ...]] = []
+    rare = []
     for arrival in arrivals:
-        row, event = arrival.row, arrival.row.event
-        values.append(
-            (
-                event.workspace_id,
-                event.id,
-                event.type,
-                event.occurred_at,
-                event.created_at,
-                now,
-                event.data,
-                row.anchor and row.anchor.seq,
-                row.deliver_at,
-                row.rejection,
-                arrival.skipped,
-                event.meta,
-            )
-        )
+        row, e = arrival.row, arrival.row.event
+        seq = row.anchor and row.anchor.seq
+        values.append((e.workspace_id, e.id, e.type, e.occurred_at, e.created_at, now, e.data, seq))
+        rare.append((row.deliver_at, row.rejection, arrival.skipped, e.meta))
+    columns = _COLUMNS
+    if rare.count((None,) * 4) < len(rare):  # binding None is slow, and most batches can skip it
+        columns = f"{_COLUMNS}, {_RARE_COLUMNS}"
+        values = [usual + more for usual, more in zip(values, rare, strict=True)]
     wanted = []
-    for key, arrival in enumerate(arrivals, insert_many(db, _EVENTS, values)):
+    for key, arrival in enumerate(arrivals, insert_many(db, f"events ({columns})", values)):
         arrival.event_key = key
         for endpoint in arrival.endpoints:
             wanted.append((key, endpoint, arrival.row.deliver_at))
