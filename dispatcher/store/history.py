@@ -15,7 +15,7 @@ S = TypeVar("S", bound=Struct)
 Position = tuple[int, ...]
 Status = Literal["pending", "delivered", "failed"]
 
-_SEARCH_SECONDS = 0.015
+_SEARCH_SECONDS = 0.008
 _LONGEST_STEP = 1024
 _FIRST_STEP_THROUGH_PAYLOADS = 4  # each may be a megabyte
 _SORTABLE = 2000
