@@ -1,5 +1,6 @@
 """A SQLite connection that runs whole functions on its thread."""
 
+import asyncio
 import sqlite3
 import time
 from collections import deque
@@ -42,7 +43,12 @@ class Database(aiosqlite.Connection):
     @classmethod
     async def open(cls, opener: Callable[[], sqlite3.Connection]) -> Self:
         database = cls(opener)
-        await database
+        try:
+            await database
+        except BaseException:
+            # Its thread has yet to report that it stopped, which it cannot once the loop is closed.
+            await asyncio.to_thread(database._thread.join)
+            raise
         return database
 
     async def call(

@@ -40,7 +40,6 @@ class Recorder:
         self.on_stored: list[Callable[[Batch], None]] = []
         self.has_room = True  # while it has none, nothing more is to be sent
         self.unstored = 0
-        self._unnoted: list[Attempt] = []
         self._open = Batch()
         self._sealed: Batch | None = None  # being written, or waiting to be tried again
         self._writing = asyncio.Lock()
@@ -56,14 +55,8 @@ class Recorder:
         self.touch(lane)
 
     def note(self, success: Attempt) -> None:
-        if not self._unnoted:
-            asyncio.get_running_loop().call_soon(self._write_receipts)
-        self._unnoted.append(success)
-
-    def _write_receipts(self) -> None:
-        """Once for all the answers of one turn of the loop."""
-        successes, self._unnoted = self._unnoted, []
-        self._receipts.add(successes)
+        """At once, or a crash could repeat it after an ordered endpoint's next event."""
+        self._receipts.add(success)
 
     def touch(self, lane: Lane) -> None:
         if not self._open.lanes:

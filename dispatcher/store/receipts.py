@@ -6,7 +6,6 @@ once in this small file, unsynced, so that a crash of the process does not repea
 
 import os
 import struct
-from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
 
@@ -42,16 +41,12 @@ class Receipts:
     def begin(self, run: int) -> None:
         self._run = run
 
-    def add(self, successes: Sequence[Attempt]) -> None:
-        pack, run = _RECEIPT.pack, self._run
-        content = b"".join([pack(run, *_NOTED(each)) for each in successes])
-        while content:
-            part, content = content[: _FILE_SIZE - self._at], content[_FILE_SIZE - self._at :]
-            try:
-                os.pwrite(self._file, part, self._at)
-            except OSError:
-                return  # a full disk, which the store's own write is about to report
-            self._at = (self._at + len(part)) % _FILE_SIZE
+    def add(self, success: Attempt) -> None:
+        try:
+            os.pwrite(self._file, _RECEIPT.pack(self._run, *_NOTED(success)), self._at)
+        except OSError:
+            return  # a full disk, which the store's own write is about to report
+        self._at = (self._at + _RECEIPT.size) % _FILE_SIZE
 
     def close(self) -> None:
         os.close(self._file)

@@ -70,3 +70,20 @@ async def test_a_2xx_whose_body_is_still_awaited_is_not_repeated_after_a_kill(si
     await site.spawn()
     assert [each["status"] for each in await site.deliveries(endpoint)] == ["delivered"]
     assert len(server.requests) == 1
+
+
+async def test_a_success_is_noted_before_the_next_request_leaves(site, receiver):
+    """Or a crash in between would put an ordered endpoint's earlier event after its later one."""
+    egress = (await site.start()).engine.egress
+    post, noted = egress.post, []
+
+    def look_and_post(*arguments):
+        noted.append((site.state / "receipts").stat().st_size)
+        return post(*arguments)
+
+    egress.post = look_and_post
+    await site.add_endpoint(receiver, ordered=True)
+    site.publish_many(range(5))
+    await site.settle()
+    assert len(noted) == 5
+    assert noted == sorted(set(noted))
