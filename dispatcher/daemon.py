@@ -119,13 +119,7 @@ async def _first_of(engine: Engine, *tasks: asyncio.Task[None]) -> None:
 @asynccontextmanager
 async def _alongside(engine: Engine, work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Run a task for the length of the block. Its death is a crash, like that of any other part."""
-
-    def notice_death(task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()) and not engine.crashed.done():
-            engine.crashed.set_result(error)
-
-    task = asyncio.create_task(work)
-    task.add_done_callback(notice_death)
+    task = engine.spawn(work)
     try:
         yield
     finally:

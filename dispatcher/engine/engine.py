@@ -85,7 +85,7 @@ class Engine:
             directory, timeline, recorder, stats, self.retry_now, config.log.level == "debug"
         )
         self.sender = Sender(
-            directory, store, egress, timeline, scheduler, judge, recorder, health, self._spawn
+            directory, store, egress, timeline, scheduler, judge, recorder, health, self.spawn
         )
         self._fanout = Fanout(
             directory, store, timeline, scheduler, stats, self._on_scheduled, self._on_alerts
@@ -133,8 +133,8 @@ class Engine:
 
     def start(self) -> None:
         loops = [self.intake.run(), self.scheduler.refiller.run(), self.recorder.run()]
-        self._loops = [self._spawn(loop) for loop in loops]
-        self._loops += [self._spawn(chore.run()) for chore in self.chores.values()]
+        self._loops = [self.spawn(loop) for loop in loops]
+        self._loops += [self.spawn(chore.run()) for chore in self.chores.values()]
         for lane in self.directory.lanes.values():
             self.scheduler.offer(lane)
 
@@ -176,7 +176,8 @@ class Engine:
             problems[part] = Unavailable(message, code="stalled", hint="Check the disk.")
         return problems
 
-    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a task whose death is a crash of the engine."""
         task = asyncio.create_task(coroutine)
         task.add_done_callback(self._notice_death)
         return task
