@@ -12,10 +12,13 @@ import hmac
 import json
 import socketserver
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import urlsplit
+
+printing = threading.Lock()
 
 
 def is_genuine(secret, headers, body):
@@ -30,15 +33,21 @@ def is_genuine(secret, headers, body):
     return any(hmac.compare_digest(given, expected) for given in signatures)
 
 
+def show(line):
+    """Deliveries arrive together, each on a thread, and their lines must not mix."""
+    with printing:
+        print(line, flush=True)
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if is_genuine(self.server.secret, self.headers, body):
             event = json.loads(body)
-            print("verified", event["type"], json.dumps(event["data"]), flush=True)
+            show(f"verified {event['type']} {json.dumps(event['data'])}")
             self.send_response(204)
         else:
-            print("refused a request whose signature does not match", flush=True)
+            show("refused a request whose signature does not match")
             self.send_response(401)
         self.end_headers()
 
@@ -62,7 +71,7 @@ def main(endpoint_file):
     except OSError as error:
         sys.exit(f"cannot listen for {url}: {error.strerror}")
     server.secret = secret
-    print("listening for", url, flush=True)
+    show(f"listening for {url}")
     with server, contextlib.suppress(KeyboardInterrupt):
         server.serve_forever()
 

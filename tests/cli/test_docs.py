@@ -30,11 +30,11 @@ class Shell:
         self._process, self.shown = process, ""
 
     async def read_until(self, text):
-        async with asyncio.timeout(60):
-            while text not in self.shown:
-                line = await self._process.stdout.readline()
-                assert line, f"it ended before {text!r}: {self.shown}"
-                self.shown += line.decode()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(60):
+                while text not in self.shown and (line := await self._process.stdout.readline()):
+                    self.shown += line.decode()
+        assert text in self.shown, self.shown
 
     async def run(self, script):
         self._process.stdin.write(script.encode())
