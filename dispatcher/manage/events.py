@@ -19,7 +19,7 @@ _UNREAD = "unread-"  # with its seq, the id of a row that intake has not reached
 _UNREAD_ROWS_SEARCHED = 512
 _LOST = "a restore of the app's database took this event away, so no replay sends it"
 _NOT_SENT: dict[views.Outcome, str] = {
-    "created_later": "the endpoint was created after this event; a replay would send it",
+    "created_later": "the endpoint was created after this event; a replay sends it if it matches",
     "not_subscribed": "the endpoint was not subscribed to this type",
     "filtered": "the event did not pass the endpoint's filter",
     "pruned": "its delivery ended more than one retention ago, and is no longer kept",
@@ -44,9 +44,10 @@ class Events:
         # The outbox first, so that a row taken in meanwhile shows twice rather than not at all.
         rows, behind = await self._unread_rows() if query.cursor is None else ([], False)
         found = await self._store.read(history.find_events, wanted, query.position(2), query.limit)
-        stored = {record.seq for record in found.rows}
-        rows = [row for row in rows if _seq(row) not in stored and self._may_show(caller, row)]
-        unread = [row for row in rows if _matches(row, wanted)]
+        # A replaced outbox gives out the same numbers again, so a seq alone names no row.
+        stored = {(record.seq, record.id) for record in found.rows}
+        rows = [row for row in rows if (_seq(row), row.event.id) not in stored]
+        unread = [row for row in rows if self._may_show(caller, row) and _matches(row, wanted)]
         return views.EventPage(
             items=list(map(_view, found.rows)),
             next=views.cursor_of(found.next),

@@ -3,6 +3,7 @@
 from dispatcher.clock import format_time
 from tests.api.helpers import at
 from tests.support.clock import DAY, HOUR
+from tests.support.site import until
 
 
 async def explain(site, **query):
@@ -33,6 +34,19 @@ async def test_not_read_yet(site):
     assert (await site.request("GET", f"/api/events/{row['id']}", token=other)).status == 404
 
 
+async def test_unread_rows_of_a_replaced_outbox_are_not_taken_for_the_old_ones(site):
+    await site.start()
+    site.publish_many([1, 2])
+    await site.settle()
+    await site.stop()
+    site.app.executescript("DELETE FROM webhook_outbox; DELETE FROM sqlite_sequence")
+    site.publish_many([3, 4, 5])
+    engine = (await site.start()).engine
+    await until(lambda: engine.intake.mismatched)
+    page = await site.api("GET", "/api/events")
+    assert [each["id"] for each in page["unread"]] == ["unread-3", "unread-2", "unread-1"]
+
+
 async def test_rejected_row(live, receiver):
     await live.add_endpoint(receiver)
     live.publish(data=b"{'python': '\xff'}")
@@ -48,6 +62,16 @@ async def test_no_endpoint_and_then_one_created_later(live, receiver):
     assert (await outcome(live))[0] == "created_later"
     await live.api("POST", at(endpoint, "replay"), {"since": "2020-01-01"})
     assert (await outcome(live))[0] == "delivered"
+
+
+async def test_no_replay_is_promised_to_a_later_endpoint_that_does_not_match(live, receiver):
+    live.publish()
+    await live.settle()
+    endpoint = await live.add_endpoint(receiver, events=["note.*"])
+    await live.api("POST", at(endpoint, "replay"), {"since": "2020-01-01"})
+    kind, reason = await outcome(live)
+    assert kind == "created_later"
+    assert "if it matches" in reason
 
 
 async def test_not_subscribed_or_filtered_at_the_time(live, receiver):
