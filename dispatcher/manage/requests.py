@@ -19,8 +19,15 @@ _CURSOR = r"^[0-9]{1,18}(\.[0-9]{1,18})?$"
 # In a query string, the plus of an offset arrives as a space unless it was encoded.
 _LOST_PLUS = re.compile(r"([Tt ]\d\d[\d:.,]*) +(\d\d(?::?\d\d)?)$")
 _PLAIN_WORDS = {
-    f"Expected `str` matching regex {_NO_NUL!r}": "must not contain NUL",
-    f"Expected `str` matching regex {_CURSOR!r}": "must be the `next` of an earlier page",
+    re.escape(f"Expected `str` matching regex {_NO_NUL!r}"): "must not contain NUL",
+    re.escape(f"Expected `str` matching regex {_CURSOR!r}"): (
+        "must be the `next` of an earlier page"
+    ),
+    r"Expected `\w+` of length >= 1$": "must not be empty",
+    r"Expected `str` of length <= (\d+)": r"must have at most \1 characters",
+    r"Expected `\w+` of length <= (\d+)": r"must have at most \1 entries",
+    "Expected `int` >=": "must be at least",
+    "Expected `int` <=": "must be at most",
     "Object contains unknown": "unknown",
     "Object missing": "missing",
     "Expected": "expected",
@@ -184,8 +191,10 @@ def _naming_the_field() -> Iterator[None]:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at ")
         for jargon, plain in _PLAIN_WORDS.items():
-            problem = problem.replace(jargon, plain, 1)
+            problem = re.sub(f"^{jargon}", plain, problem)
         if found := re.search(r"\$\.(\w+)", place):
+            if problem.startswith("must") and place != f"`{found[0]}`":
+                problem = f"an entry {problem}"
             raise Invalid(f"{found[1]}: {problem}", field=found[1]) from None
         found = re.search(r"field `(.*)`", problem, re.DOTALL)
         raise Invalid(problem, field=found[1] if found else None) from None

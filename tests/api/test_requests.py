@@ -33,6 +33,22 @@ async def test_a_bad_field_is_named(live, receiver):
     assert (status, body["field"]) == (422, "url")
 
 
+async def test_a_limit_is_told_in_words(live, receiver):
+    good = {"workspaceId": "acme", "url": receiver.url()}
+    for field, value, problem in [
+        ("description", "x" * 1001, "must have at most 1000 characters"),
+        ("externalId", "", "must not be empty"),
+        ("ratePerMinute", 0, "must be at least 1"),
+        ("concurrency", 1001, "must be at most 1000"),
+        ("events", ["a"] * 201, "must have at most 200 entries"),
+        ("events", ["a", ""], "an entry must not be empty"),
+        ("filter", {"data.x": []}, "an entry must not be empty"),
+        ("headers", {str(n): "x" for n in range(21)}, "must have at most 20 entries"),
+    ]:
+        answer = await live.request("POST", "/api/webhooks", good | {field: value})
+        assert answer.body["error"] == f"{field}: {problem}"
+
+
 async def test_a_bad_parameter_is_named(live):
     for query in (
         *("limit=0", "limit=1001", "limit=x", "cursor=x", "cursor=1", f"cursor={'9' * 30}.1"),

@@ -211,3 +211,13 @@ async def test_types_typed_with_spaces_between_them_draw_a_warning(site, owner, 
     page = await owner.post("new", url=receiver.url("/", "a.test"), other_events=" a.b c.d , e.f")
     assert '"a.b c.d" is read as one event type' in page.text
     assert (await endpoints(site))[0]["events"] == ["a.b c.d", "e.f"]
+
+
+async def test_a_refusal_names_no_types_of_the_code(owner, receiver):
+    for field, fields, problem in [
+        ("events", {"other_events": "x" * 256}, "An entry must have at most 255 characters."),
+        ("filter", {"filter": '{"data.a": []}'}, "An entry must not be empty."),
+        ("filter", {"filter": '{"data.a": [[1]]}'}, "Write JSON with a list of values"),
+    ]:
+        page = await owner.post("new", url=receiver.url(), **fields)
+        assert page.content(f"{field}-problem").startswith(problem)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from dispatcher.errors import DispatcherError, Invalid, Unavailable
 from dispatcher.manage import requests, views
+from dispatcher.model import FilterValue
 from dispatcher.web.portal import wording
 from dispatcher.web.portal.visit import Visit
 
@@ -77,7 +78,7 @@ def problems(error: DispatcherError) -> dict[str, str]:
 
 def _filter(text: str) -> object:
     try:
-        return requests.from_json(text or "{}", dict[str, list[object]])
+        return requests.from_json(text or "{}", dict[str, list[FilterValue]])
     except Invalid:
         shape = 'write JSON with a list of values for each path, like {"data.priority": ["HIGH"]}'
         raise Invalid(shape, field="filter") from None
