@@ -256,7 +256,7 @@ class Endpoints:
             consecutive_failures=standing.failures,
             last_result=_last_result(standing),
             pending=sum(counts),
-            held=0 if standing.status == "active" else sum(counts) - counts[SCHEDULED],
+            held=held(standing, counts),
             replay=_progress(replay, counts[REPLAYING]) if replay else None,
         )
 
@@ -265,6 +265,11 @@ def shared_secret(lane: Lane) -> str | UnsetType:
     """What the receiver needs. The private half of a key pair is nobody's to hold."""
     secret = lane.endpoint.secret
     return secret if lane.profile.public_key(secret) is None else UNSET
+
+
+def held(standing: Standing, counts: list[int]) -> int:
+    """The deliveries that a resume would let go, of a backlog counted by state."""
+    return 0 if standing.status == "active" else sum(counts) - counts[SCHEDULED]
 
 
 def _last_result(standing: Standing) -> views.LastResult | None:

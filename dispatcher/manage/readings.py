@@ -13,6 +13,7 @@ from dispatcher.database import connect
 from dispatcher.engine.engine import Engine
 from dispatcher.errors import Unavailable
 from dispatcher.footprint import files_of, stamp
+from dispatcher.manage.endpoints import held
 from dispatcher.manage.views import View
 from dispatcher.model import QUEUED, REPLAYING, RETRYING, SCHEDULED
 from dispatcher.outbox import reads
@@ -58,7 +59,7 @@ class Reading(Generic[T]):
 
 
 class Deliveries(View, kw_only=True):
-    """The first four add up to ``pending``. ``held`` are those of inactive endpoints among them."""
+    """The first four add up to ``pending``. ``held`` are among them, and none is scheduled."""
 
     scheduled: int
     queued: int
@@ -98,9 +99,9 @@ class DeliveryCounter:
         backlog, lanes = queue.backlog(db), self._engine.directory.lanes
         self._by_state = [sum(column) for column in zip([0] * 4, *backlog.values(), strict=True)]
         self._held = sum(
-            sum(counts)
+            held(lane.standing, counts)
             for key, counts in backlog.items()
-            if (lane := lanes.get(key)) and lane.standing.status != "active"
+            if (lane := lanes.get(key))
         )
         self._oldest_due = queue.oldest_due(db)
 

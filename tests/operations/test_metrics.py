@@ -9,7 +9,7 @@ import pytest
 
 from dispatcher.manage import readings
 from tests.operations.helpers import doc_block, fetch, metrics, metrics_where
-from tests.support.clock import HOUR, MINUTE
+from tests.support.clock import HOUR, MINUTE, MovableClock
 from tests.support.site import until
 from tests.support.tools import ROOT, require_program
 
@@ -29,6 +29,7 @@ async def test_counters_agree_with_what_the_receivers_saw(site, receiver):
         return 500 if seen[request.json()["data"]] <= 2 else 200
 
     flaky.respond = fail_twice
+    site.clock = MovableClock(frozen=True)  # or a slow run would count one more retry
     await site.start()
     await site.add_endpoint(receiver)
     await site.add_endpoint(flaky)
@@ -67,16 +68,17 @@ async def test_gauges_follow_the_backlog(site, receiver):
     receiver.respond = wait
     await site.start()
     await site.add_endpoint(receiver, "slow", ordered=True)
-    await site.add_endpoint(receiver, "paused", status="paused")
+    paused = await site.add_endpoint(receiver, "paused", status="paused")
     site.publish_many(range(4), "paused")
     site.publish_many(range(3), "slow")
-    site.publish("slow", deliver_at=site.clock.wall() + HOUR)
+    site.publish("paused", deliver_at=site.clock.wall() + HOUR)
     await receiver.wait_for(1)
     site.clock.advance(2000)
 
+    await metrics_where(site, lambda x: x.get("deliveries_pending:scheduled") == 1)
     found = await metrics_where(site, lambda x: x.get("oldest_due_age_seconds", 0) >= 2)
-    assert (found["deliveries_pending:queued"], found["deliveries_pending:scheduled"]) == (7, 1)
-    assert (found["deliveries_held"], found["attempts_in_flight"]) == (4, 1)
+    assert (found["deliveries_pending:queued"], found["attempts_in_flight"]) == (7, 1)
+    assert found["deliveries_held"] == (await site.endpoint(paused))["held"] == 4
     assert found["endpoints:paused"] == 1
     assert found["store_size_bytes"] > 0
     release.set()
