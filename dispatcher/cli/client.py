@@ -41,6 +41,10 @@ class Client:
     def post(self, path: str, body: Json | None = None) -> Any:
         return self.request("POST", path, body)
 
+    def status(self) -> Any:
+        """With a deadline, since this is how a daemon that hangs is found out."""
+        return self.request("GET", route("status"), timeout=10)
+
     def request(
         self,
         method: str,

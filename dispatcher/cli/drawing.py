@@ -69,6 +69,8 @@ def deliveries(page: Json) -> None:
 
     def row(each: Json) -> Sequence[object]:
         result = "; ".join(filter(None, (_answer(each), each["waitingFor"]))) or None
+        if each["status"] == "delivered" and each["error"]:
+            result = f"a later resend failed: {result}"
         where = [each["webhookId"]] if are_mixed else []
         about = each["id"], _second(each["createdAt"]), *where, each["event"]
         return *about, _status(each["status"]), each["attempts"], result
@@ -91,7 +93,7 @@ def delivery(shown: Json) -> None:
         "Resend": "waiting for its turn" if shown["resendPending"] else None,
     }
     print_record(fields.items())
-    if attempts := sorted(shown["attemptLog"], key=lambda each: int(each["id"])):
+    if attempts := shown["attemptLog"]:
         say()
         headings = ("attempt", "time (UTC)", "kind", "took", "result", "response")
         print_table(headings, map(_attempt_row, attempts))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import BinaryIO
 
 import click
@@ -25,10 +26,12 @@ def _event_types(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 
 
 def _filter(_: click.Context, __: click.Parameter, given: str | None) -> object:
-    try:
-        return None if given is None else json.loads(given)
-    except (ValueError, RecursionError):
-        raise click.BadParameter('it must be JSON such as {"data.priority": ["HIGH"]}') from None
+    if given is None:
+        return None
+    with suppress(ValueError, RecursionError):
+        if isinstance(conditions := json.loads(given), dict):
+            return conditions
+    raise click.BadParameter('it must be JSON such as {"data.priority": ["HIGH"]}')
 
 
 def _secret(_: click.Context, __: click.Parameter, file: BinaryIO | None) -> str | None:

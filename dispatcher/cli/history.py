@@ -65,10 +65,9 @@ def resend(invocation: Invocation, id: str) -> None:
     """Make one more attempt, and exit 1 if it fails."""
     resent = invocation.api.post(route("deliveries", id, "resend"))
     invocation.show(resent, drawing.delivery)
-    if not resent["resendPending"]:
-        latest = max(resent["attemptLog"], key=lambda each: int(each["id"]), default=None)
-        if latest is None or latest["result"] != "success":
-            raise click.exceptions.Exit(1)
+    attempts = resent["attemptLog"]
+    if not resent["resendPending"] and (not attempts or attempts[-1]["error"]):
+        raise click.exceptions.Exit(1)
 
 
 @click.group()

@@ -36,7 +36,7 @@ def _ask_daemon(invocation: Invocation) -> list[Json]:
         return {"check": "daemon", "level": level, "message": message, "cure": cure}
 
     try:
-        problems = invocation.api.request("GET", "/api/status", timeout=10)["problems"]
+        problems = invocation.api.status()["problems"]
     except ConfigError:
         return []
     except NotRunning:

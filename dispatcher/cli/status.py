@@ -11,7 +11,6 @@ from dispatcher.cli.invocation import Invocation, pass_invocation
 from dispatcher.cli.output import Styled
 from dispatcher.errors import Unavailable
 
-_TIMEOUT = 10
 _UNKNOWN = Styled("cannot be read just now", "yellow")
 
 Line = tuple[str, object]
@@ -24,7 +23,7 @@ def status(invocation: Invocation, watch: bool) -> None:
     """Show how the daemon is doing. Exits with 1 unless it is healthy."""
     if watch:
         _watch(invocation)
-    answer = invocation.api.request("GET", "/api/status", timeout=_TIMEOUT)
+    answer = invocation.api.status()
     invocation.show(answer, lambda answer: output.print_record(_lines(answer)))
     if not answer["healthy"]:
         raise click.exceptions.Exit(1)
@@ -47,7 +46,7 @@ def _each_second(invocation: Invocation) -> Iterator[Json]:
     """Goes on through a restart of the daemon."""
     while True:
         try:
-            yield invocation.api.request("GET", "/api/status", timeout=_TIMEOUT)
+            yield invocation.api.status()
         except Unavailable as error:
             problem = {"part": "daemon", "code": error.code, "message": error.message}
             yield {"healthy": False, "problems": [problem | {"hint": error.hint}]}

@@ -47,8 +47,8 @@ def erase(invocation: Invocation, id: str, yes: bool) -> None:
 
     def draw(erasure: Json) -> None:
         say(f"Erased {id}; endpoints removed: {erasure['endpointsRemoved']}.")
-        say("Earlier backups still hold its data, and so does the app's outbox.")
-        print_block("To remove its rows there, have the app run:", erasure["outboxSql"])
+        say(erasure["note"])
+        print_block("To remove its rows from the outbox, have the app run:", erasure["outboxSql"])
 
     path = route("workspaces", id)
     if not yes:

@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 
 from standardwebhooks import Webhook
 
@@ -155,6 +157,18 @@ async def test_quotas_and_erasure_work_for_any_workspace_id(site, receiver):
     assert (await answer(site, "workspace", "show", id))["erasedAt"]
     site.app.executescript(said.splitlines()[-1])
     assert site.app.execute("SELECT workspace_id FROM webhook_outbox").fetchall() == [("acme",)]
+
+
+async def test_an_erasure_says_what_it_could_not_wipe(site):
+    await site.start()
+    site.publish()
+    await site.settle()
+    erase = ("workspace", "erase", "acme", "--yes")
+    with closing(sqlite3.connect(site.state / "state.db")) as backup:
+        backup.execute("BEGIN")
+        backup.execute("SELECT count(*) FROM events").fetchall()
+        said = await printed(site, *erase)
+        assert (await answer(site, *erase))["note"] in said
 
 
 async def test_the_portal_link_is_a_session_for_that_workspace(site, receiver):

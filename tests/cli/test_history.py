@@ -131,3 +131,5 @@ async def test_deliveries_are_listed_shown_and_resent(site, receiver):
     assert fields(await printed(site, "delivery", "resend", id))["Status"] == "delivered"
     receiver.respond = lambda request: 500
     assert (await site.command("delivery", "resend", id)).code == 1
+    listed = await printed(site, "delivery", "list", "--endpoint", bad["id"], "--limit", 1)
+    assert re.search("delivered .* a later resend failed: 500$", listed)

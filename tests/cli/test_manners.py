@@ -78,6 +78,7 @@ async def test_a_socket_left_by_a_crash_means_not_running(site):
         ("endpoint add https://a.test -w acme --secret-file /dev/null", "nothing to read"),
         ("endpoint add https://a.test -w acme --headers-file -", "Name: value"),
         ("endpoint add https://a.test -w acme --filter priority=HIGH", "JSON"),
+        ("endpoint update wh_1 --ordered --filter null", "JSON"),
         ("endpoint list --workspace=", "empty"),
         ("endpoint list --limit 0", "--limit"),
         ("endpoint update wh_1", "at least one"),
