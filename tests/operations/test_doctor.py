@@ -34,6 +34,7 @@ FAULTS = {
     "problem config: .*ca_file": lambda s: (s.folder / "ca.pem").write_text("no"),
     "problem api: .*16": lambda s: (s.serve_api(), (s.folder / "api-token").write_text("x")),
     "warning api: every user": lambda s: (s.serve_api(), (s.folder / "api-token").chmod(0o644)),
+    "warning api: only the systemd": lambda s: s.configure(api={"listen": "127.0.0.1:0"}),
     "problem state: there is no state": lambda s: (s.state / "state.db").unlink(),
     "problem state: .*corrupt": damage_state,
     "problem state: .*newer": lambda s: query(s.state / "state.db", "PRAGMA user_version = 99"),

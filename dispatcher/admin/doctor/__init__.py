@@ -12,7 +12,7 @@ import msgspec
 
 from dispatcher.admin.doctor import databases, permissions
 from dispatcher.admin.doctor.findings import Finding, fine, from_error, problem, warning
-from dispatcher.config import Config, load_config
+from dispatcher.config import SERVICE_CONFIG, Config, load_config
 from dispatcher.egress.pool import tls_context
 from dispatcher.engine.engine import descriptor_budget
 from dispatcher.engine.startup import configured_profiles, raise_file_limit
@@ -82,6 +82,9 @@ class _Examination:
             return
         credential = self._config_path.with_name("api-token")  # which the unit hands over
         if api.token_file is None and os.path.exists(credential):
+            if self._config_path.absolute() != SERVICE_CONFIG:
+                message = f"only the systemd unit would hand {credential} to the daemon"
+                yield warning("api", message, "For `dispatcher run`, name it in api.token_file.")
             if not os.access(credential, os.R_OK):
                 yield fine("api", f"{credential} is there; run with sudo to check it")
                 return
