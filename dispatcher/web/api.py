@@ -8,6 +8,7 @@ import msgspec
 import structlog
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.typedefs import Handler
 from msgspec import UNSET
 
 from dispatcher import errors
@@ -20,9 +21,7 @@ from dispatcher.web.routes import Route, route_table
 
 log = structlog.get_logger()
 
-LARGEST_BODY = 64 << 10
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-
+_LARGEST_BODY = 64 << 10
 _STATUSES: dict[type[DispatcherError], int] = {
     errors.Invalid: 422,
     errors.Unauthorized: 401,
@@ -54,8 +53,7 @@ def api_application(manager: Manager, *, trusted: bool) -> web.Application:
         async def handle(request: web.Request) -> web.Response:
             caller = None
             # The body comes first, or a client could hold it back until its session is revoked.
-            if len(await request.read()) > LARGEST_BODY:
-                raise web.HTTPRequestEntityTooLarge(LARGEST_BODY, LARGEST_BODY + 1)
+            await request.read()
             try:
                 caller = await identify(request)
                 return await answer(request, caller)
@@ -67,7 +65,7 @@ def api_application(manager: Manager, *, trusted: bool) -> web.Application:
     async def serve_document(request: web.Request, caller: Caller) -> web.Response:
         return _json(describe_api())
 
-    app = web.Application(client_max_size=LARGEST_BODY + 1, middlewares=[_errors_as_json])
+    app = web.Application(client_max_size=_LARGEST_BODY, middlewares=[_errors_as_json])
     app.router.add_get("/api/openapi.json", handler(serve_document))
     for route in routes:
         path = route.path.replace("{id}", "{id:[^/]+}")  # a workspace's id may hold braces

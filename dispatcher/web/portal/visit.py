@@ -34,7 +34,7 @@ def _place_of(token: str) -> str:
     return _derive(token, b"place")[:16]
 
 
-def see_other(location: str) -> web.Response:
+def _see_other(location: str) -> web.Response:
     return web.Response(status=303, headers={"Location": location})
 
 
@@ -73,7 +73,7 @@ class Visit:
         return self.link(path, note=key)
 
     def redirect(self, note: Note, path: str) -> web.Response:
-        return see_other(self.leave(note, path))
+        return _see_other(self.leave(note, path))
 
     async def once(self, act: Callable[[], Coroutine[None, None, str]]) -> web.Response:
         """Act and redirect. The same form sent again, as by a double click, only redirects."""
@@ -83,7 +83,7 @@ class Visit:
         if acting is None or (acting.done() and acting.exception()):
             acting = asyncio.create_task(act())
         self.portal.submissions.put(key, acting)
-        return see_other(await acting)
+        return _see_other(await acting)
 
 
 Page = Callable[[Visit], Awaitable[web.Response]]
@@ -94,7 +94,7 @@ async def enter(portal: Portal, request: web.Request) -> web.Response:
     token = request.query.get("token", "")
     session = await portal.manager.access.session(token)
     base = Visit(portal, request, token, session.workspace_id).base
-    response = see_other(f"{base}/")
+    response = _see_other(f"{base}/")
     response.set_cookie(
         _COOKIE,
         token,
