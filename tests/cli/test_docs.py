@@ -82,8 +82,11 @@ async def test_from_an_existing_database_to_a_verified_delivery_and_on(site, ope
     (clone / "examples").symlink_to(ROOT / "examples")
     with closing(sqlite3.connect(clone / "app.db")) as app:
         app.execute("CREATE TABLE tasks (title TEXT)")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    # Bound and not listening, the port goes to nobody else, and the receiver can still take it.
+    reserved = site.closing.enter_context(socket.socket())
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port = reserved.getsockname()[1]
     section = README.partition("## Your first delivery")[2].partition("\n## ")[0]
     start, receive, publish = blocks(section.replace(":8000", f":{port}"), "sh")
     install, init, run = start.splitlines(keepends=True)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from dispatcher.engine.intake import Intake
 from dispatcher.outbox.schema import CREATE_TABLE
-from tests.operations.helpers import healthy, unhealthy
+from tests.operations.helpers import healthy, metrics_where, unhealthy
 from tests.support.site import COMMAND
 
 
@@ -76,7 +76,7 @@ async def test_status_fits_one_screen(site, receiver):
     await site.add_endpoint(receiver, status="paused")
     site.publish_many(range(1234))
     await site.settle()
-    await site.api("GET", "/api/status")
+    await metrics_where(site, lambda x: x.get("deliveries_held") == 1234)  # figures may lag
     screen, as_json = await asyncio.gather(site.command("status"), site.command("status", "--json"))
     assert screen.code == 0
     assert "1,234 of them held" in screen.out

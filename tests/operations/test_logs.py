@@ -51,16 +51,17 @@ def test_repeats_are_bounded_and_all_counted_by_the_exit():
 
 def test_the_count_comes_without_a_later_line_and_a_new_period_begins():
     ran = log_of("""
-        summarised = threading.Event()
+        summarised, timers = threading.Event(), []
         def notice(logger, level, line):
             if "left_out" in line:
+                timers.append(threading.current_thread())
                 summarised.set()
             return line
         structlog.get_config()["processors"][:1] = [Repeats(seconds=0.2), notice]
         while not summarised.wait(0.001):
             log.warning("attempt failed", endpoint="e", late=False)
+        timers[0].join()
         log.warning("attempt failed", endpoint="e", late=True)
-        threading.Event().wait(0.01)
         """)
     assert any(line.get("left_out") for line in lines_of(ran))
     assert sum(line["event"] == "attempt failed" for line in lines_of(ran)) > 3
@@ -161,10 +162,8 @@ async def test_no_failure_leaks_a_marker(site):
     site.publish(meta='["MARKER"]')
     site.publish(deliver_at="MARKER")
     site.publish_many(['"MARKER one"', '"MARKER two"'], "other", id="repeated")
-    found = await metrics_where(
-        site, lambda x: x["attempt_duration_seconds_count"] >= len(receivers)
-    )
-    assert not [name for name in found if name.startswith("attempts_total") and not found[name]]
+    await metrics_where(site, lambda x: all(x[k] for k in x if k.startswith("attempts_total")))
+    await metrics_where(site, lambda x: x["endpoints:disabled"])
 
     session = await site.session()
     rotated = await site.api("POST", f"/api/webhooks/{endpoint['id']}/rotate")
