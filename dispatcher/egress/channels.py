@@ -6,18 +6,17 @@ question that stays open is also put to a patient channel: one that has had no a
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import aiodns
 import pycares
 
-Question = asyncio.Future[pycares.DNSResult]
+OnReply = Callable[[pycares.DNSResult | None, int | None], None]
 
 LOOKUP_LIMIT = 5.0
-_PATIENT_AFTER = 0.4
 _NAMES_PER_CHANNEL = 1000  # bounds the cache that nobody reads
 _TIDY_DELAY = 0.004  # long enough for the attempt that used up a channel to be on its way
 
@@ -39,15 +38,17 @@ class Channel(aiodns.DNSResolver):
             return False
         return name not in self._names and len(self._names) < _NAMES_PER_CHANNEL
 
-    def ask(self, name: str, kind: int, question: Question) -> None:
-        """As query_dns, for a future that another channel may be answering too."""
+    def ask(self, name: str, kind: int, on_reply: OnReply) -> None:
+        """``on_reply`` gets the records or an error code, and may get that code twice."""
         self._names.add(name)
-        with self._capture_ares_error(question):
-            self._channel.query(name, kind, callback=partial(self._on_result, question))
+        try:
+            self._channel.query(name, kind, callback=partial(self._on_result, on_reply))
+        except pycares.AresError as error:
+            on_reply(None, error.args[0])
 
-    def _on_result(self, question: Question, result: pycares.DNSResult, code: int | None) -> None:
+    def _on_result(self, on_reply: OnReply, result: pycares.DNSResult, code: int | None) -> None:
         self._learned |= code not in (aiodns.error.ARES_ETIMEOUT, aiodns.error.ARES_ECANCELLED)
-        self._callback(question, result, code)
+        on_reply(result, code)
 
     def _make_channel(self, **options: Any) -> tuple[bool, pycares.Channel]:
         return False, pycares.Channel(
@@ -76,41 +77,18 @@ class Channels:
         self._tidying: asyncio.TimerHandle | None = None
         self._tidy()
 
-    @contextmanager
-    def asking(self, name: str, *kinds: int) -> Iterator[list[Question]]:
-        """A question for each record type. Those still open at the end are cancelled.
+    def borrow(self, name: str, patient: bool) -> Channel:
+        channel = self._fit_for(name, patient)
+        channel.users += 1
+        return channel
 
-        Unlike getaddrinfo, this adds no search domain and keeps each response code.
-        """
-        questions: list[Question] = [self._loop.create_future() for _ in kinds]
-        borrowed: list[Channel] = []
-
-        def ask(patient: bool) -> None:
-            try:
-                channel = self._fit_for(name, patient)
-            except pycares.AresError:
-                return  # the questions go unanswered, as with a dead resolver
-            channel.users += 1
-            borrowed.append(channel)
-            for kind, question in zip(kinds, questions, strict=True):
-                if not question.done():
-                    channel.ask(name, kind, question)
-
-        ask(False)
-        second_try = self._loop.call_later(_PATIENT_AFTER, ask, True)
-        try:
-            yield questions
-        finally:
-            second_try.cancel()
-            for question in questions:
-                if not question.cancel():
-                    question.exception()  # or asyncio would log it as never retrieved
-            for channel in borrowed:
-                channel.users -= 1
-                if not channel.users:
-                    channel.cancel()  # abandoned questions would keep a socket and a timer
-            if self._tidying is None and (self._retired or self._spare is None):
-                self._tidying = self._loop.call_later(_TIDY_DELAY, self._tidy)
+    def give_back(self, borrowed: list[Channel]) -> None:
+        for channel in borrowed:
+            channel.users -= 1
+            if not channel.users:
+                channel.cancel()  # abandoned questions would keep a socket and a timer
+        if self._tidying is None and (self._retired or self._spare is None):
+            self._tidying = self._loop.call_later(_TIDY_DELAY, self._tidy)
 
     def _fit_for(self, name: str, patient: bool) -> Channel:
         old = self._current.get(patient)

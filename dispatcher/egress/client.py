@@ -85,5 +85,5 @@ class Egress:
 
     async def close(self) -> None:
         """Close every socket. Attempts still under way raise Unavailable."""
-        await self._resolver.close()
+        self._resolver.close()
         await self._pool.close()
