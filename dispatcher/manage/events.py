@@ -78,6 +78,8 @@ class Events:
         self, caller: Caller, record: EventRecord, deliveries: list[DeliveryRecord]
     ) -> list[views.EndpointOutcome]:
         latest = {each.endpoint: each for each in deliveries}
+        # What has arrived has arrived, whatever becomes of its replay.
+        latest |= {each.endpoint: each for each in deliveries if each.state == DELIVERED}
         skipped = msgspec.json.decode(record.skipped or "{}")
         reasons: dict[int, views.Outcome] = {k: why for why, keys in skipped.items() for k in keys}
         outcomes = []

@@ -124,3 +124,13 @@ async def test_failed_with_the_receivers_answer(live, receiver):
     live.publish()
     reason = "attempt 1 failed: the endpoint answered 422 (unknown task)"
     assert await outcome(live) == ("failed", reason)
+
+
+async def test_an_event_that_arrived_stays_delivered_when_its_replay_fails(live, receiver):
+    endpoint = await live.add_endpoint(receiver, profile="ai-tasker")
+    live.publish()
+    await live.settle()
+    receiver.respond = lambda request: 500
+    await live.api("POST", at(endpoint, "replay"), {"since": "2020-01-01"})
+    await live.wait_for_deliveries(endpoint, status="failed")
+    assert (await outcome(live))[0] == "delivered"
