@@ -57,7 +57,9 @@ class Importer:
         self, request: requests.NewEndpoint, draft: Endpoint, plan: Plan | None
     ) -> views.ImportResult:
         if twin := _twin(draft, self._existing(draft)):
-            return views.ImportResult(result="exists", id=twin.id)
+            return views.ImportResult(
+                result="exists", id=twin.id, warnings=_unapplied(request, twin)
+            )
         warnings = settings.typo_warnings(draft, self._engine.config.catalogue)
         if plan is None:
             lane = await self._endpoints.add(draft, request)
@@ -84,3 +86,12 @@ def _twin(draft: Endpoint, others: Iterable[Endpoint]) -> Endpoint | None:
         return other.url == draft.url and same_events and Filter(other) == Filter(draft)
 
     return next(filter(is_same, others), None)
+
+
+def _unapplied(request: requests.NewEndpoint, twin: Endpoint) -> list[str]:
+    """A customer may have moved or rotated under the old sender since the first import."""
+    differs = {
+        "url": request.url.strip() != twin.url,
+        "secret": request.secret not in (UNSET, twin.secret),
+    }
+    return [f"The endpoint has another {name}, and keeps it." for name in differs if differs[name]]

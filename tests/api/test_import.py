@@ -100,3 +100,15 @@ async def test_a_line_may_hold_what_sqlite_exports(live, receiver):
     first, second = [await live.endpoint(each) for each in items[:2]]
     assert (first["ordered"], first["ratePerMinute"], first["externalId"]) == (True, 60, "007")
     assert (second["ordered"], second["filter"]) == (False, lines[1]["filter"])
+
+
+async def test_a_line_whose_url_or_secret_has_changed_since_draws_a_warning(live, receiver):
+    first = {"workspaceId": "acme", "externalId": 7, "url": receiver.url(), "profile": "planely"}
+    first["secret"] = "the first secret"
+    changes = [{}, {}, {"secret": None}, {"secret": "the second secret"}]
+    lines = [json.dumps(first | each) for each in [*changes, {"url": receiver.url("/new")}]]
+    results = (await live.api("POST", "/api/imports", {"lines": lines}))["items"]
+    assert [each["result"] for each in results] == ["created", *["exists"] * 4]
+    *same, (secret,), (url,) = (each["warnings"] for each in results)
+    assert same == [[], [], []]
+    assert "another secret" in secret and "another url" in url
