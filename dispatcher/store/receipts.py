@@ -4,16 +4,17 @@ A commit can wait behind a checkpoint or a slow disk for a long time. Each 2xx i
 once in this small file, unsynced, so that a crash of the process does not repeat the delivery.
 """
 
-import os
+import mmap
 import struct
 from operator import attrgetter
 from pathlib import Path
 
+from dispatcher.errors import Unavailable
 from dispatcher.model import DELIVERED, Attempt
 
 CAPACITY = 16384  # a ring: the sender stops before it would overwrite an unstored one
 _NOTED = attrgetter("delivery", "endpoint", "number", "kind", "started_at", "duration", "status")
-_RECEIPT = struct.Struct("<8q")  # the run, then those; 64 bytes, so that none spans two pages
+_RECEIPT = struct.Struct("<8q")  # those, then the run: written last, it shows that they are whole
 _FILE_SIZE = CAPACITY * _RECEIPT.size
 
 
@@ -25,28 +26,34 @@ def bare_success(
 
 
 class Receipts:
+    """Mapped into memory, since a system call for each would hand the GIL to another thread."""
+
     def __init__(self, path: Path) -> None:
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            with path.open("a+b") as file:
+                file.write(bytes(max(0, _FILE_SIZE - file.tell())))  # so the disk has room for all
+                file.flush()
+                self._ring = mmap.mmap(file.fileno(), _FILE_SIZE)
+        except OSError as error:
+            raise Unavailable(
+                f"cannot use {path}: {error.strerror}",
+                code="state_unwritable",
+                hint="Free some disk space, and check the file's permissions.",
+            ) from None
         self._run = self._at = 0
 
     def left_by(self, run: int) -> list[Attempt]:
         """The receipts of one run. Those of another may be about another ``state.db``."""
-        content = os.pread(self._file, _FILE_SIZE, 0)
-        whole = content[: len(content) - len(content) % _RECEIPT.size]
-        found = [
-            bare_success(*noted) for of, *noted in _RECEIPT.iter_unpack(whole) if of == run != 0
-        ]
+        all_noted = _RECEIPT.iter_unpack(self._ring)
+        found = [bare_success(*noted[:-1]) for noted in all_noted if noted[-1] == run != 0]
         return sorted(found, key=lambda each: each.number)
 
     def begin(self, run: int) -> None:
         self._run = run
 
     def add(self, success: Attempt) -> None:
-        try:
-            os.pwrite(self._file, _RECEIPT.pack(self._run, *_NOTED(success)), self._at)
-        except OSError:
-            return  # a full disk, which the store's own write is about to report
+        _RECEIPT.pack_into(self._ring, self._at, *_NOTED(success), self._run)
         self._at = (self._at + _RECEIPT.size) % _FILE_SIZE
 
     def close(self) -> None:
-        os.close(self._file)
+        self._ring.close()

@@ -1,11 +1,18 @@
 """Results that cannot reach the store, or have not yet."""
 
 import sqlite3
+import struct
 from contextlib import closing
 
 from tests.delivery.helpers import data_of, retry_after
 from tests.support import hostile
 from tests.support.site import until
+
+
+def receipts_noted(site):
+    return sum(
+        any(each) for each in struct.iter_unpack("8q", (site.state / "receipts").read_bytes())
+    )
 
 
 async def test_sending_stops_while_results_cannot_be_stored_and_goes_on_unaided(site, receiver):
@@ -48,7 +55,7 @@ async def test_a_2xx_that_a_kill_kept_from_the_store_counts_and_is_not_repeated(
 
         receiver.respond = answer_with_the_store_locked
         site.publish(data=1)
-        await until(lambda: (site.state / "receipts").stat().st_size)
+        await until(lambda: receipts_noted(site))
         await site.kill()
 
     await site.spawn()
@@ -64,7 +71,7 @@ async def test_a_2xx_whose_body_is_still_awaited_is_not_repeated_after_a_kill(si
     await site.spawn()
     endpoint = await site.add_endpoint(server.url())
     site.publish()
-    await until(lambda: (site.state / "receipts").stat().st_size)
+    await until(lambda: receipts_noted(site))
     await site.kill()
 
     await site.spawn()
@@ -78,12 +85,11 @@ async def test_a_success_is_noted_before_the_next_request_leaves(site, receiver)
     post, noted = egress.post, []
 
     def look_and_post(*arguments):
-        noted.append((site.state / "receipts").stat().st_size)
+        noted.append(receipts_noted(site))
         return post(*arguments)
 
     egress.post = look_and_post
     await site.add_endpoint(receiver, ordered=True)
     site.publish_many(range(5))
     await site.settle()
-    assert len(noted) == 5
-    assert noted == sorted(set(noted))
+    assert noted == [0, 1, 2, 3, 4]
