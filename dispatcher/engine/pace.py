@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 _BUSY_TURN = 0.005  # seconds for one turn of the loop
 _FLOOD = 128  # answers in one turn
+_SAMPLE = 0.02  # seconds over which the use of the CPU is judged
+_SATURATED = 0.9  # of one core
 
 
 class Pace:
@@ -65,4 +67,32 @@ class Ramp:
             self.ceiling += self._step
         elif self._ended > _FLOOD:
             self.ceiling = max(self._step, self.ceiling - (self._ended - _FLOOD) // 2)
+        self._on_raised()
+
+
+class Headroom:
+    """Lets a number of attempts grow only while the process has time to spare.
+
+    Once it has none, another connection costs a handshake and delivers nothing sooner.
+    """
+
+    def __init__(self, least: int, on_raised: Callable[[], None]) -> None:
+        self._ceiling = self._least = least
+        self._on_raised = on_raised
+        self.timer: asyncio.TimerHandle | None = None
+
+    def allows(self, in_flight: int) -> bool:
+        if in_flight < self._ceiling:
+            # What a past burst earned is not kept for the next.
+            self._ceiling = min(self._ceiling, max(self._least, 4 * in_flight))
+            return True
+        if self.timer is None:
+            clocks = time.monotonic(), time.process_time()
+            self.timer = asyncio.get_running_loop().call_later(_SAMPLE, self._judge, *clocks)
+        return False
+
+    def _judge(self, began: float, cpu_before: float) -> None:
+        self.timer = None
+        spare = _SATURATED - (time.process_time() - cpu_before) / (time.monotonic() - began)
+        self._ceiling += max(0, round(self._ceiling * spare))
         self._on_raised()

@@ -10,7 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from dispatcher.engine.lane import Lane, Workspace
-from dispatcher.engine.pace import Pace, Ramp
+from dispatcher.engine.pace import Headroom, Pace, Ramp
 
 _LARGE = 32 << 10  # from this size a payload weighs one for each such piece
 _UNPACED = 16
@@ -50,6 +50,7 @@ class Slots:
     def __init__(self, limit: int, offer: Callable[[Lane, bool], None], step: int = 8) -> None:
         self.limit, self.used, self._offer = limit, 0, offer
         self.ramp = Ramp(step, self._serve)
+        self.headroom = Headroom(4 * step, self._serve)
         few, fifth = max(1, limit // 20), max(1, limit // 5)
         self.first = Pool(limit, limit)
         self.further = Pool(few, limit // 2)
@@ -116,11 +117,9 @@ class Slots:
             self._serve()
 
     def close(self) -> None:
-        if self.ramp.timer is not None:
-            self.ramp.timer.cancel()
-        for pool in self._turns:
-            if pool.pace is not None and pool.pace.timer is not None:
-                pool.pace.timer.cancel()
+        for gate in (self.ramp, self.headroom, *(pool.pace for pool in self._turns)):
+            if gate is not None and gate.timer is not None:
+                gate.timer.cancel()
 
     def _is_open(self, pool: Pool) -> bool:
         if pool.used >= pool.limit:
@@ -130,6 +129,8 @@ class Slots:
         if self.used >= self.ramp.ceiling:
             self.ramp.raise_soon()
             return False
+        if pool is self.further:  # these only add throughput
+            return self.headroom.allows(pool.used)
         return pool.pace is None or pool.pace.allows(pool.used, self._serve)
 
     def _serve(self) -> None:

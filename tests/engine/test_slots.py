@@ -105,3 +105,20 @@ async def test_attempts_grow_in_steps_and_not_while_answers_flood_in():
     assert crowd.slots.used == 8
     await until(lambda: crowd.slots.used == 1000)
     crowd.slots.close()
+
+
+async def test_further_attempts_grow_only_while_the_process_has_time_to_spare(monkeypatch):
+    monkeypatch.setattr(time, "process_time", time.monotonic)  # as if it never waited
+    crowd = Crowd(1000, step=8)
+    lanes = [crowd.join(proven=True, wants=10) for _ in range(20)]
+    await until(lambda: crowd.slots.headroom.timer)
+    for _ in range(3):
+        timer = crowd.slots.headroom.timer
+        await until(lambda timer=timer: crowd.slots.headroom.timer is not timer)
+    assert crowd.slots.further.used == 32
+    lanes.append(crowd.join(proven=True))
+    await until(lambda: all(lane.in_flight for lane in lanes))  # a first attempt needs none
+
+    monkeypatch.setattr(time, "process_time", lambda: 0)
+    await until(lambda: crowd.slots.used == 201)
+    crowd.slots.close()
