@@ -73,6 +73,7 @@ class Intake:
             try:
                 while await self.run_once():
                     pass
+                await asyncio.sleep(0)  # the attempts just started go first
                 self._health.clear("outbox")
                 pause = _SHORTEST_BREAK
                 while not await self._tail.wait():
