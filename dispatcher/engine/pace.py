@@ -8,6 +8,7 @@ _BUSY_TURN = 0.005  # seconds for one turn of the loop
 _FLOOD = 128  # answers in one turn
 _SAMPLE = 0.02  # seconds over which the use of the CPU is judged
 _SATURATED = 0.9  # of one core
+_SLOW_ATTEMPT, _LONG_SAMPLE = 0.04, 0.25  # seconds: on average, and over how long
 
 
 class Pace:
@@ -71,14 +72,15 @@ class Ramp:
 
 
 class Headroom:
-    """Lets a number of attempts grow only while the process has time to spare.
+    """Lets a number of attempts grow while the process has time to spare, or while they are slow.
 
-    Once it has none, another connection costs a handshake and delivers nothing sooner.
+    If neither holds, another connection costs a handshake and delivers nothing sooner.
     """
 
     def __init__(self, least: int, on_raised: Callable[[], None]) -> None:
         self._ceiling = self._least = least
         self._on_raised = on_raised
+        self._ended, self._held_for = 0, 0.0
         self.timer: asyncio.TimerHandle | None = None
 
     def allows(self, in_flight: int) -> bool:
@@ -91,8 +93,16 @@ class Headroom:
             self.timer = asyncio.get_running_loop().call_later(_SAMPLE, self._judge, *clocks)
         return False
 
+    def note_end(self) -> None:
+        self._ended += self.timer is not None
+
     def _judge(self, began: float, cpu_before: float) -> None:
-        self.timer = None
-        spare = _SATURATED - (time.process_time() - cpu_before) / (time.monotonic() - began)
-        self._ceiling += max(0, round(self._ceiling * spare))
+        self.timer, seconds = None, time.monotonic() - began
+        growth = max(0, _SATURATED - (time.process_time() - cpu_before) / seconds)
+        self._held_for += seconds
+        if self._held_for >= _LONG_SAMPLE:
+            if self._ended < self._ceiling * self._held_for / _SLOW_ATTEMPT:
+                growth = 1  # or endpoints that keep the process busy would hold back slow ones
+            self._ended, self._held_for = 0, 0.0
+        self._ceiling += round(self._ceiling * growth)
         self._on_raised()

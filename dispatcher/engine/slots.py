@@ -110,6 +110,8 @@ class Slots:
         lane.in_flight -= 1
         if pool is self.first:
             lane.has_first_slot = False
+        elif pool is self.further:
+            self.headroom.note_end()
         elif pool.pace is not None and lane.proven:
             pool.pace.note_answer()
         self.ramp.note_end(self.used)

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from dispatcher.engine import pace
 from dispatcher.engine.lane import Lane, WindowBudget, Workspace
 from dispatcher.engine.slots import Slots
 from dispatcher.model import Standing
@@ -107,18 +109,31 @@ async def test_attempts_grow_in_steps_and_not_while_answers_flood_in():
     crowd.slots.close()
 
 
-async def test_further_attempts_grow_only_while_the_process_has_time_to_spare(monkeypatch):
-    monkeypatch.setattr(time, "process_time", time.monotonic)  # as if it never waited
+@pytest.mark.parametrize(
+    ("busy", "quick", "grows"), [(True, True, False), (True, False, True), (False, True, True)]
+)
+async def test_further_attempts_grow_unless_quick_ones_keep_the_process_busy(
+    monkeypatch, busy, quick, grows
+):
+    clocks = SimpleNamespace(now=0, monotonic=lambda: clocks.now)
+    clocks.process_time = lambda: clocks.now * busy
+    monkeypatch.setattr(pace, "time", clocks)
     crowd = Crowd(1000, step=8)
-    lanes = [crowd.join(proven=True, wants=10) for _ in range(20)]
-    await until(lambda: crowd.slots.headroom.timer)
-    for _ in range(3):
-        timer = crowd.slots.headroom.timer
-        await until(lambda timer=timer: crowd.slots.headroom.timer is not timer)
+    crowd.slots.ramp.ceiling = 1000
+    for _ in range(20):
+        crowd.join(proven=True, wants=10_000)
     assert crowd.slots.further.used == 32
-    lanes.append(crowd.join(proven=True))
-    await until(lambda: all(lane.in_flight for lane in lanes))  # a first attempt needs none
+    assert crowd.join(proven=True).in_flight == 1  # a first attempt is never held back
 
-    monkeypatch.setattr(time, "process_time", lambda: 0)
-    await until(lambda: crowd.slots.used == 201)
+    for _ in range(3):
+        clocks.now += 0.1
+        for _ in range(200 * quick):
+            turn = next(each for each in crowd.started if each[1] is crowd.slots.further)
+            crowd.started.remove(turn)
+            crowd.slots.give_back(*turn)
+            crowd.offer(turn[0])
+        timer = crowd.slots.headroom.timer
+        while crowd.slots.headroom.timer is timer is not None:
+            await asyncio.sleep(0)
+    assert (crowd.slots.further.used > 32) == grows
     crowd.slots.close()
