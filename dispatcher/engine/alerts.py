@@ -9,11 +9,12 @@ from dispatcher.engine.lane import Lane
 from dispatcher.engine.rate import Rate
 from dispatcher.engine.timeline import Timeline
 from dispatcher.model import Event, Row
-from dispatcher.outbox.rules import OPERATOR_WORKSPACE, uuid_from
+from dispatcher.outbox.rules import OPERATOR_WORKSPACE
 from dispatcher.store import alerts
 from dispatcher.store.alerts import Alert
 from dispatcher.store.sql import Db
 from dispatcher.store.store import Store
+from dispatcher.uuids import uuid_from
 
 TYPES = (
     "endpoint.failing",

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from dispatcher.clock import format_time, parse_time
 from dispatcher.outbox import rules
+from dispatcher.uuids import uuid_from
 
 _INSERT = (
     "INSERT INTO webhook_outbox"
@@ -44,7 +45,7 @@ def publish(
         raise TypeError("type must be text")
     rules.check_type(type)
     token = os.urandom(16).hex()
-    event_id = rules.uuid_from(token) if id is None else _name("id", id)
+    event_id = uuid_from(token) if id is None else _name("id", id)
     rules.check_event_id(event_id)
     if not isinstance(meta, dict | None):
         raise TypeError("meta must be a dict")

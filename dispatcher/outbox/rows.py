@@ -10,6 +10,7 @@ import msgspec
 from dispatcher.clock import parse_time
 from dispatcher.model import Anchor, Event, Row
 from dispatcher.outbox import rules
+from dispatcher.uuids import uuid_from
 
 _KEPT_OF_OVERSIZED = 1024
 _HEX_TOKEN = re.compile("[0-9a-f]{32}")
@@ -44,7 +45,7 @@ def parse_row(
     id = rules.without_float_suffix(id) if id else None
     event = Event(
         workspace_id or "",
-        id or rules.uuid_from(digits),
+        id or uuid_from(digits),
         type or "",
         data or (b"" if oversized else b"{}"),
         None if not meta or meta == "null" else meta,

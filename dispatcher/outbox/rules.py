@@ -40,9 +40,3 @@ def check_type(text: str, name: str = "type") -> None:
 def check_event_id(text: str) -> None:
     if not _EVENT_ID.fullmatch(text):
         raise ValueError("id must be 1 to 128 of the characters A-Z a-z 0-9 _ : -")
-
-
-def uuid_from(digits: str) -> str:
-    """Write 32 hex digits as a UUID, marked as version 4 for receivers that check."""
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"

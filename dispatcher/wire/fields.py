@@ -10,12 +10,12 @@ from msgspec.json import encode
 
 from dispatcher.clock import format_time
 from dispatcher.model import Event
+from dispatcher.uuids import uuid_from
 
 Reader = Callable[[Event, str], bytes]  # given the event and the endpoint's id
 
 # Attempt ids must be unique but need not be secret, and os.urandom() would release the GIL.
 _random = Random()
-_UUID_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
 
 
 class Field(NamedTuple):
@@ -28,16 +28,10 @@ class Field(NamedTuple):
     read_json: Reader | None = None
 
 
-def _uuid4(digits: str) -> bytes:
-    return (
-        f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-"
-        f"{_UUID_VARIANT[digits[16]]}{digits[17:20]}-{digits[20:32]}"
-    ).encode()
-
-
 def _delivery_id(event: Event, endpoint_id: str) -> bytes:
     # Only the last part can hold a NUL, so two deliveries never hash the same text.
-    return _uuid4(sha256(f"{endpoint_id}\0{event.id}\0{event.workspace_id}".encode()).hexdigest())
+    named = f"{endpoint_id}\0{event.id}\0{event.workspace_id}"
+    return uuid_from(sha256(named.encode()).hexdigest()).encode()
 
 
 def _occurred_at_unix(event: Event, _: str) -> bytes:
@@ -56,7 +50,7 @@ FIELDS = {
     "created_at": Field(lambda event, _: format_time(event.created_at).encode()),
     "delivery_id": Field(_delivery_id),
     "data": Field(read_json=lambda event, _: event.data),
-    "attempt_id": Field(lambda *_: _uuid4(_random.randbytes(16).hex())),
+    "attempt_id": Field(lambda *_: uuid_from(_random.randbytes(16).hex()).encode()),
     # The sealer is told these two.
     "attempt": Field(),
     "timestamp": Field(),
