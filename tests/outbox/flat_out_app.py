@@ -12,6 +12,7 @@ from collections import Counter
 
 path, style, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
 errors, committed, largest_wal, db = Counter(), 0, 0, None
+collisions = set()  # failures with no commit between them are one
 for _ in range(count):
     db = db or sqlite3.connect(path, timeout=0, isolation_level=None)
     try:
@@ -27,12 +28,12 @@ for _ in range(count):
         largest_wal = max(largest_wal, os.path.getsize(f"{path}-wal"))
     except sqlite3.OperationalError as error:
         errors[error.sqlite_errorname] += 1
+        collisions.add(committed)
         db.rollback()
     if style == "per-request":
         db = db.close()
-print(
-    json.dumps({"committed": committed, "errors": errors, "largest_wal": largest_wal}), flush=True
-)
+report = {"committed": committed, "errors": errors, "collisions": len(collisions)}
+print(json.dumps(report | {"largest_wal": largest_wal}), flush=True)
 sys.stdin.read()
 if db:
     db.close()

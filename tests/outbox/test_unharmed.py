@@ -41,7 +41,8 @@ async def test_a_flat_out_app_is_unharmed_and_a_copy_after_it_stops_is_whole(sit
     app, report = await run_app(site, "kept", 10_000)
     # A second writer would fail many with SQLITE_BUSY_SNAPSHOT. A reader can only, and very rarely,
     # hold the write lock for a moment when SQLite finds the WAL index half written.
-    assert report["errors"] in ({}, {"SQLITE_BUSY": 1}, {"SQLITE_BUSY": 2})
+    assert set(report["errors"]) <= {"SQLITE_BUSY"}
+    assert report["collisions"] <= 2
     assert report["largest_wal"] < 40 << 20  # it writes over 80 MB there
 
     stored = "SELECT count(*) FROM events"
