@@ -61,7 +61,9 @@ def secret(saved: Json) -> None:
 
 
 def replay_progress(replay: Json) -> str:
-    return f"{replay['status']}: {replay['queued']} queued, {replay['remaining']} still to send"
+    dropped = f"{replay['dropped']} dropped, " if replay["dropped"] else ""
+    counts = f"{replay['queued']} queued, {dropped}{replay['remaining']} still to send"
+    return f"{replay['status']}: {counts}"
 
 
 def deliveries(page: Json) -> None:

@@ -192,18 +192,13 @@ def retry(invocation: Invocation, id: str) -> None:
 
 @endpoint.command()
 @_one_endpoint
-@click.option(
-    "--since",
-    type=moment,
-    metavar="TIME",
-    required=True,
-    help="From this time, or this long ago: 2h.",
-)
+@click.option("--since", type=moment, metavar="TIME", help="From this time, or this long ago: 2h.")
 @click.option("--until", type=moment, metavar="TIME", help="Up to this time, instead of now.")
 @click.option("--only", type=click.Choice(["failed"]), help="Only those whose delivery failed.")
 @click.option("--wait", is_flag=True, help="Show progress until each has been tried.")
+@click.option("--cancel", is_flag=True, help="Stop the replay, and drop what it has not tried.")
 @pass_invocation
-def replay(invocation: Invocation, /, id: str, wait: bool, **wanted: Any) -> None:
+def replay(invocation: Invocation, /, id: str, wait: bool, cancel: bool, **wanted: Any) -> None:
     """Send a range of past events, behind live traffic.
 
     It includes the events from before the endpoint was added.
@@ -213,9 +208,15 @@ def replay(invocation: Invocation, /, id: str, wait: bool, **wanted: Any) -> Non
         say(f"Replay {drawing.replay_progress(shown['replay'])}.")
         if shown["replay"]["status"] == "running":
             say(f"Follow it with `dispatcher endpoint show {id}`.")
-        _warn_unless_active(shown)
+        if not cancel:
+            _warn_unless_active(shown)
 
-    shown = invocation.api.post(route("webhooks", id, "replay"), api_fields(wanted))
+    path, fields = route("webhooks", id, "replay"), api_fields(wanted)
+    if cancel and (fields or wait):
+        raise click.UsageError("--cancel goes with no other option of a replay.")
+    if not cancel and "since" not in fields:
+        raise click.UsageError("Give --since to start a replay, or --cancel to stop one.")
+    shown = invocation.api.request("DELETE", path) if cancel else invocation.api.post(path, fields)
     invocation.show(_follow_replay(invocation.api, shown) if wait else shown, draw)
 
 

@@ -75,8 +75,10 @@ class Backlog:
         return AGAIN
 
     async def search_replays(self) -> int | None:
-        keys = await self._store.read_latest(replays.searching)
+        keys = await self._store.read_latest(replays.with_work)
         for key in keys:
+            if lane := self._directory.lanes.get(key):
+                await self.clear_cancelled(lane)
             async with self._directory.changing:
                 if lane := self._directory.lanes.get(key):
                     now, wall = self._timeline.now(), self._timeline.clock.wall()
@@ -86,6 +88,18 @@ class Backlog:
                     if scheduled:
                         self._on_scheduled()
         return AGAIN if keys else None
+
+    async def clear_cancelled(self, lane: Lane) -> bool:
+        """One batch of what a cancelled replay has left. True if more can go at once."""
+        key = lane.endpoint.key
+        replay = await self._store.read_latest(replays.latest, key)
+        if replay is None or replay.clearing is None:
+            return False
+        lane.forget_window()  # so all that is still claimed has been started
+        try:
+            return await self._store.write(replays.clear, key, list(lane.claimed), _BATCH)
+        finally:
+            self._scheduler.offer(lane)
 
     async def purge(self) -> int | None:
         """Remove the history of deleted endpoints, and then the events of erased workspaces."""
@@ -114,6 +128,8 @@ def _replay_some(db: Db, lane: Lane, now: int, wall: int) -> bool:
     """Queue the next events of a replay, and say whether any of them has a deliver_at."""
     key = lane.endpoint.key
     replay = replays.of(db, [key])[key]
+    if replay.clearing or not replay.searching:  # leftovers would pass for events on their way
+        return False
     found = replays.candidates(db, replay, lane.workspace.id, _REPLAY_BATCH)
     wanted, bytes_left = [], _REPLAY_BYTES
     replay.searching = len(found) == _REPLAY_BATCH
@@ -130,7 +146,9 @@ def _replay_some(db: Db, lane: Lane, now: int, wall: int) -> bool:
             if not lane.filter.passes(Fields(Event("", "", each.type, data, meta, 0, 0))):
                 continue
         wanted.append((each.key, key, each.deliver_at))
-    events.add_deliveries(db, wanted, REPLAYING, now, wall)
+    first = events.add_deliveries(db, wanted, REPLAYING, now, wall)
+    if scheduled := any(deliver_at for _, _, deliver_at in wanted):
+        replays.claim_scheduled(db, replay, first)
     replay.queued += len(wanted)
     replays.put(db, replay)
-    return any(deliver_at for _, _, deliver_at in wanted)
+    return scheduled

@@ -93,7 +93,7 @@ class Engine:
         self.intake = Intake(
             config, tail, store, directory, self._fanout, timeline, health, stats, self._on_intake
         )
-        self._backlog = backlog = Backlog(
+        self.backlog = backlog = Backlog(
             store, directory, timeline, scheduler, recorder, self._on_scheduled
         )
         self._retention = Retention(config, store, directory, timeline, scheduler, judge, stats)
@@ -125,7 +125,7 @@ class Engine:
         for key, lane in directory.lanes.items():
             lane.more, lane.more_replays = key in live, key in replayed
             if lane.standing.retry_through:
-                self._backlog.to_bring_forward[lane] = None
+                self.backlog.to_bring_forward[lane] = None
         self.intake.cursor = await store.read_latest(trail.last)
         await self.intake.sync()
         if restored:
@@ -161,7 +161,7 @@ class Engine:
     def retry_now(self, lane: Lane) -> None:
         lane.standing.retry_through, lane.standing.quiet_until = UNDECIDED, 0
         self.recorder.touch(lane)
-        self._backlog.to_bring_forward[lane] = None
+        self.backlog.to_bring_forward[lane] = None
         self.chores["retries"].wake()
 
     def stalled_part(self) -> str | None:

@@ -16,6 +16,7 @@ from dispatcher.store.replays import Replay
 from dispatcher.store.sql import Db, last_id
 
 _GLANCE = 100  # milliseconds between looks at whether a resend is still worth waiting for
+_BREATH = 0.01  # seconds between batches, so that live traffic goes first
 
 
 class Controls:
@@ -66,6 +67,19 @@ class Controls:
         self._engine.chores["replays"].wake()
         return await self._endpoints.get(caller, id)
 
+    async def cancel_replay(self, caller: Caller, id: str) -> views.Webhook:
+        """Returns once only attempts under way are left. After a restart it goes on by itself."""
+        engine, lane = self._engine, self._access.lane(caller, id)
+        try:
+            if not await engine.store.write_synced(replays.cancel, lane.endpoint.key):
+                raise Conflict("no replay is running for this endpoint", code="replay_not_running")
+            while await engine.backlog.clear_cancelled(lane):
+                await asyncio.sleep(_BREATH)
+        finally:
+            engine.chores["replays"].wake()
+        await engine.recorder.flush_synced()
+        return await self._endpoints.get(caller, id)
+
 
 async def _wait_for_result(lane: Lane, stored: asyncio.Event) -> None:
     """For as long as an attempt can take, unless a pause or a deletion comes between."""
@@ -77,9 +91,11 @@ async def _wait_for_result(lane: Lane, stored: asyncio.Event) -> None:
 
 
 def _begin_replay(db: Db, wanted: Replay) -> None:
-    latest = replays.of(db, [wanted.endpoint]).get(wanted.endpoint)
+    latest = replays.latest(db, wanted.endpoint)
     if latest is None or not replays.is_running(db, latest):
         wanted.last_event = last_id(db, "events")
+        if latest is not None:
+            wanted.number, wanted.clearing = latest.number + 1, latest.clearing
         replays.put(db, wanted)
     elif any(getattr(latest, x) != getattr(wanted, x) for x in ("since", "until", "only_failed")):
         raise Conflict("another replay is still running for this endpoint", code="replay_running")

@@ -284,13 +284,16 @@ def _last_result(standing: Standing) -> views.LastResult | None:
 
 
 def _progress(replay: replays.Replay, remaining: int) -> views.ReplayProgress:
+    remaining = min(remaining, replay.queued)  # a cancelled one before it may have some left
+    running = replay.searching or remaining
     return views.ReplayProgress(
-        status="running" if replay.searching or remaining else "finished",
+        status="cancelled" if replay.cancelled else "running" if running else "finished",
         since=format_time(replay.since),
         until=views.time_or_none(replay.until),
         only="failed" if replay.only_failed else None,
         queued=replay.queued,
         remaining=remaining,
+        dropped=replay.dropped,
     )
 
 

@@ -42,12 +42,13 @@ class LastResult(View, kw_only=True):
 
 
 class ReplayProgress(View, kw_only=True):
-    status: Literal["running", "finished"]
+    status: Literal["running", "finished", "cancelled"]
     since: str
     until: str | None
     only: Literal["failed"] | None
     queued: int
     remaining: int
+    dropped: int
 
 
 class Webhook(View, kw_only=True):

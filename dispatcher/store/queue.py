@@ -52,7 +52,8 @@ _PICK = {
             WHERE {_UNCLAIMED} AND state = {RETRYING} ORDER BY place, id LIMIT :limit""",
         _next_in(QUEUED),
     ),
-    (False, True): _pick_query("NULL", _next_in(REPLAYING)),
+    (False, True): f"""{_pick_query("NULL", _next_in(REPLAYING))}
+        WHERE NOT EXISTS (SELECT 1 FROM replays WHERE endpoint = lane.value AND clearing)""",
 }
 _PICK[True, True] = _PICK[False, True]
 

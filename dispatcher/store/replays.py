@@ -1,12 +1,12 @@
-"""Each endpoint's latest replay, and the events that it has still to consider."""
+"""Each endpoint's latest replay, the events that it has still to consider, and its cancelling."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
-from dispatcher.model import FAILED
+from dispatcher.model import FAILED, QUEUED, REPLAYING, SCHEDULED
 from dispatcher.store.eras import LOST
-from dispatcher.store.sql import Db, as_json, one, save, select
+from dispatcher.store.sql import Db, as_json, from_json, one, save, select
 
 
 class Replay(Struct):
@@ -19,6 +19,10 @@ class Replay(Struct):
     at_event: int = 0
     queued: int = 0
     searching: bool = True
+    number: int = 1
+    cancelled: bool = False
+    dropped: int = 0
+    clearing: int | None = None
 
 
 class Candidate(Struct):
@@ -38,16 +42,20 @@ def of(db: Db, endpoints: Sequence[int]) -> dict[int, Replay]:
     return {each.endpoint: each for each in select(db, Replay, query, (as_json(endpoints),))}
 
 
-def searching(db: Db) -> list[int]:
-    query = "SELECT endpoint FROM replays WHERE searching"
+def latest(db: Db, endpoint: int) -> Replay | None:
+    return of(db, [endpoint]).get(endpoint)
+
+
+def with_work(db: Db) -> list[int]:
+    query = "SELECT endpoint FROM replays WHERE searching OR clearing"
     return [endpoint for (endpoint,) in db.execute(query).fetchall()]
 
 
 def candidates(db: Db, replay: Replay, workspace_id: str, limit: int) -> list[Candidate]:
     """The next events in the range. One that is lost, or already on its way, is not eligible."""
-    latest = """(SELECT state FROM deliveries INDEXED BY deliveries_by_event
-                 WHERE event = e.key AND endpoint = :endpoint ORDER BY id DESC LIMIT 1)"""
-    wanted = f"{latest} IS {FAILED}" if replay.only_failed else f"coalesce({latest}, 4) >= 4"
+    state = """(SELECT state FROM deliveries INDEXED BY deliveries_by_event
+                WHERE event = e.key AND endpoint = :endpoint ORDER BY id DESC LIMIT 1)"""
+    wanted = f"{state} IS {FAILED}" if replay.only_failed else f"coalesce({state}, 4) >= 4"
 
     def within(position: str) -> str:
         return f"""SELECT * FROM (
@@ -75,4 +83,59 @@ def candidates(db: Db, replay: Replay, workspace_id: str, limit: int) -> list[Ca
 
 def is_running(db: Db, replay: Replay) -> bool:
     query = "SELECT count FROM backlog WHERE endpoint = ? AND state = 3"
-    return replay.searching or bool(one(db, query, (replay.endpoint,)))
+    return not replay.cancelled and (replay.searching or bool(one(db, query, (replay.endpoint,))))
+
+
+def claim_scheduled(db: Db, replay: Replay, first_delivery: int) -> None:
+    """Tell the scheduled ones among the deliveries just added from live ones."""
+    db.execute(
+        f"UPDATE deliveries NOT INDEXED SET replay = ? WHERE id >= ? AND state = {SCHEDULED}",
+        (replay.number, first_delivery),
+    )
+
+
+def cancel(db: Db, endpoint: int) -> bool:
+    """Stop the search and the sending, and leave the rest to ``clear``. False if none is left."""
+    replay = latest(db, endpoint)
+    if replay is None:
+        return False
+    if replay.searching or _waiting(db, endpoint, replay.number, 1):
+        replay.searching, replay.cancelled = False, True
+        replay.clearing = replay.clearing or replay.number  # behind another, it has queued nothing
+        put(db, replay)
+    return replay.cancelled
+
+
+def clear(db: Db, endpoint: int, under_way: Sequence[int], limit: int) -> bool:
+    """Drop some of a cancelled replay's untried deliveries. True if more can go at once."""
+    replay = latest(db, endpoint)
+    if replay is None or replay.clearing is None:
+        return False
+    waiting = _waiting(db, endpoint, replay.clearing, limit + len(under_way))
+    spared = set(under_way)
+    batch = [each for each in waiting if each not in spared][:limit]
+    chosen, ids = "id IN (SELECT value FROM json_each(?))", (as_json(batch),)
+    # One that a resend has tried goes on. The rest end first, which keeps the backlog's counts.
+    db.execute(
+        f"""UPDATE deliveries SET state = iif(attempts, {QUEUED}, {FAILED}),
+                                  ended_at = iif(attempts, NULL, 0) WHERE {chosen}""",
+        ids,
+    )
+    dropped = db.execute(f"DELETE FROM deliveries WHERE {chosen} AND NOT attempts", ids).rowcount
+    if replay.clearing == replay.number:
+        replay.dropped += dropped
+    if len(waiting) == len(batch) < limit:
+        replay.clearing = None
+    put(db, replay)
+    return len(batch) == limit
+
+
+def _waiting(db: Db, endpoint: int, number: int, limit: int) -> list[int]:
+    """Those that it scheduled come first, since nothing else holds them back."""
+    query = f"""SELECT id FROM deliveries INDEXED BY deliveries_of_replay
+                WHERE endpoint = :endpoint AND replay = :number AND state < 2 AND attempts = 0
+                UNION ALL SELECT id FROM deliveries INDEXED BY deliveries_pending
+                WHERE endpoint = :endpoint AND state = {REPLAYING} LIMIT :limit"""
+    values = {"endpoint": endpoint, "number": number, "limit": limit}
+    ids: list[int] = from_json(one(db, f"SELECT json_group_array(id) FROM ({query})", values))
+    return ids

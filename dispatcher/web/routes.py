@@ -43,6 +43,7 @@ def route_table(manager: Manager) -> list[Route]:
         Route("POST", f"{webhook}/resume", endpoints.resume, "Make an endpoint active again"),
         Route("POST", f"{webhook}/retry", controls.retry, "Make waiting retries due now"),
         Route("POST", f"{webhook}/replay", controls.replay, "Send a range of events again"),
+        Route("DELETE", f"{webhook}/replay", controls.cancel_replay, "Cancel the replay"),
         Route("GET", f"{webhook}/deliveries", deliveries.find, "List deliveries"),
         Route("GET", f"{webhook}/attempts", deliveries.find_attempts, "List attempts"),
         Route("GET", delivery, deliveries.get, "Show a delivery with its body and attempts"),

@@ -38,7 +38,8 @@ async def try_every_route(live, receiver):
 
     async def try_all(token):
         answers = {}
-        for route in sorted(route_table(live.daemon.manager), key=lambda x: x.method == "DELETE"):
+        routes = route_table(live.daemon.manager)
+        for route in sorted(routes, key=lambda x: x.method == "DELETE" and "replay" not in x.path):
             path = re.sub(r"(\w+)/\{id\}", lambda found: f"{found[1]}/{ids[found[1]]}", route.path)
             body, query = (SAMPLES.get(x and x.__name__, {}) for x in (route.body, route.query))
             answer = await live.request(route.method, path, body or None, token=token, **query)

@@ -117,6 +117,19 @@ async def test_a_replay_shows_its_progress(site, owner, receiver):
     assert "Replay finished" in page.text and "3 of 3 sent" in page.text
 
 
+async def test_a_running_replay_can_be_cancelled(site, owner, receiver):
+    site.publish_many([1, 2, 3])
+    await site.settle()
+    path = f"endpoints/{(await site.add_endpoint(receiver, ratePerMinute=1))['id']}"
+    await owner.post(f"{path}/replay", since="2020-01-01T00:00", only="")
+    await site.settle()
+    page = await owner.get(f"{path}/deliveries")
+    assert "Cancel replay" in page.text and f'{path}/cancel-replay"' in page.html
+    page = await owner.post(f"{path}/cancel-replay", tab="deliveries")
+    assert "Replay cancelled All events" in page.text and "1 of 3 sent" in page.text
+    assert "Cancel replay" not in page.text
+
+
 async def test_a_buttons_failure_is_told_in_place(site, owner, receiver):
     receiver.respond = lambda request: (500, {}, "no such table")
     path = f"endpoints/{(await site.add_endpoint(receiver))['id']}"

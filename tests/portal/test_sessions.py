@@ -104,6 +104,7 @@ async def test_another_workspace_is_out_of_reach(site, owner, receiver):
     ):
         assert (await owner.get(page)).status == 404
     verbs = ("edit", "rotate", "delete", "replay", "test", "pause", "resume", "retry")
+    verbs += ("cancel-replay",)
     for action in (*(f"{path}/{verb}" for verb in verbs), f"deliveries/{delivery}/resend"):
         assert (await owner.post(action, url=theirs["url"], since="2020-01-01")).status == 404
     assert "Theirs" not in (await owner.get("?workspace_id=globex&workspaceId=globex")).text

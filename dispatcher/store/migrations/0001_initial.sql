@@ -113,6 +113,7 @@ CREATE TABLE deliveries (
   expired      INTEGER NOT NULL DEFAULT 0,
   delivered_at INTEGER,
   ended_at     INTEGER,  -- steady
+  replay       INTEGER,  -- the number of the replay that scheduled it, which no state shows
   CHECK ((state >= 4) = (ended_at IS NOT NULL))
 ) STRICT;
 CREATE INDEX deliveries_by_endpoint ON deliveries (endpoint);
@@ -125,6 +126,8 @@ CREATE INDEX deliveries_scheduled ON deliveries (due_at) WHERE state = 0;
 CREATE INDEX deliveries_retrying ON deliveries (endpoint, place) WHERE state = 2;
 CREATE INDEX deliveries_to_resend ON deliveries (endpoint) WHERE resend;
 CREATE INDEX deliveries_failed ON deliveries (endpoint) WHERE state = 5;
+CREATE INDEX deliveries_of_replay ON deliveries (endpoint, replay)
+WHERE replay IS NOT NULL AND state < 2 AND attempts = 0;
 
 -- Counts of pending deliveries, so that nothing has to walk a backlog to know its size.
 CREATE TABLE backlog (
@@ -181,7 +184,11 @@ CREATE TABLE replays (
   at_time     INTEGER NOT NULL,  -- with at_event, how far the search has come
   at_event    INTEGER NOT NULL,
   queued      INTEGER NOT NULL,
-  searching   INTEGER NOT NULL
+  searching   INTEGER NOT NULL,
+  number      INTEGER NOT NULL,  -- among its endpoint's replays
+  cancelled   INTEGER NOT NULL,
+  dropped     INTEGER NOT NULL,
+  clearing    INTEGER            -- the number of a cancelled replay that has deliveries left
 ) STRICT;
 
 -- Alerts that are stored with their cause, and not yet published as events.

@@ -27,6 +27,7 @@ _PAGES: list[tuple[str, str, Page]] = [
     ("POST", f"{_ENDPOINT}/delete", endpoint_pages.delete),
     ("GET", f"{_ENDPOINT}/replay", actions.ask_to_replay),
     ("POST", f"{_ENDPOINT}/replay", actions.replay),
+    ("POST", f"{_ENDPOINT}/cancel-replay", actions.cancel_replay),
     ("POST", f"{_ENDPOINT}/test", actions.test),
     ("POST", f"{_ENDPOINT}/pause", actions.pause),
     ("POST", f"{_ENDPOINT}/resume", actions.resume),

@@ -61,6 +61,12 @@ async def retry(visit: Visit) -> Note:
     return Note("Deliveries that were waiting for a retry are due now.")
 
 
+@_button("endpoints")
+async def cancel_replay(visit: Visit) -> Note:
+    await visit.manager.controls.cancel_replay(visit.caller, visit.id)
+    return Note("Replay cancelled. Deliveries that were already tried keep their retries.", "info")
+
+
 @_button("deliveries")
 async def resend(visit: Visit) -> Note:
     delivery = await visit.manager.controls.resend(visit.caller, visit.id)
