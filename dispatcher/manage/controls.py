@@ -57,6 +57,8 @@ class Controls:
         self._access.lane(caller, id)
         since = requests.time_of("since", request.since) or 0
         until = requests.time_of("until", request.until)
+        if since > self._engine.clock.wall():
+            raise Invalid("since must not be in the future", field="since")
         if until is not None and until <= since:
             raise Invalid("until must be later than since", field="until")
         self._access.spend(caller)

@@ -121,6 +121,13 @@ async def test_any_workspace_id_can_be_named_in_a_path_or_a_query(live, receiver
             assert answer.status == 422
 
 
+async def test_a_replay_cannot_begin_in_the_future(live, receiver):
+    made = await live.add_endpoint(receiver)
+    answer = await live.request("POST", at(made, "replay"), {"since": live.clock.wall() + 600_000})
+    assert (answer.status, answer.body["field"]) == (422, "since")
+    assert (await live.endpoint(made))["replay"] is None
+
+
 async def test_a_replay_takes_unix_time_as_a_number(live, receiver):
     made = await live.add_endpoint(receiver)
     path = at(made, "replay")
