@@ -1,13 +1,14 @@
 """The options that ``endpoint add`` and ``endpoint update`` share, named as the API's fields."""
 
 import json
-import re
 from contextlib import suppress
 from typing import BinaryIO
 
 import click
 
 from dispatcher.cli.parameters import INPUT_FILE, F, read_text
+from dispatcher.errors import Invalid
+from dispatcher.web.header_lines import parse_header_lines
 
 UNSETTABLE = [
     "events",
@@ -39,24 +40,21 @@ def _secret(_: click.Context, __: click.Parameter, file: BinaryIO | None) -> str
         return None
     if file.isatty():
         return str(click.prompt("Secret", hide_input=True, err=True))
-    return _filled(file)
+    return _filled(file).strip()
 
 
 def _headers(_: click.Context, __: click.Parameter, file: BinaryIO | None) -> dict[str, str] | None:
     if file is None:
         return None
-    headers = {}
-    for line in filter(str.strip, re.split("[\r\n]", _filled(file))):
-        name, colon, value = (part.strip() for part in line.partition(":"))
-        if not colon or name in headers:
-            # The line may hold a credential, so it is not quoted.
-            raise click.BadParameter("each line must be `Name: value`, with a name of its own")
-        headers[name] = value
-    return headers
+    text = _filled(file)
+    try:
+        return parse_header_lines(text)
+    except Invalid as error:
+        raise click.BadParameter(error.message) from None
 
 
 def _filled(file: BinaryIO) -> str:
-    if text := read_text(file).strip():
+    if (text := read_text(file)).strip():
         return text
     raise click.BadParameter(f"there is nothing to read in {file.name}")
 

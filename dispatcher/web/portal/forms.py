@@ -8,6 +8,7 @@ from msgspec import Struct
 from dispatcher.errors import DispatcherError, Invalid, Unavailable
 from dispatcher.manage import requests, views
 from dispatcher.model import FilterValue
+from dispatcher.web.header_lines import parse_header_lines
 from dispatcher.web.portal import wording
 from dispatcher.web.portal.visit import Visit
 
@@ -64,7 +65,7 @@ class EndpointForm(Struct, kw_only=True):
             "ratePerMinute": _rate(self.rate),
         }
         if self.headers or self.remove_headers:
-            values["headers"] = _headers(self.headers)
+            values["headers"] = parse_header_lines(self.headers)
         return requests.from_text_values(values, kind)
 
 
@@ -89,16 +90,3 @@ def _rate(text: str) -> int | None:
         return msgspec.convert(text, requests.Positive, strict=False) if text else None
     except msgspec.ValidationError:
         raise Invalid("enter a whole number from 1 to 1,000,000", field="ratePerMinute") from None
-
-
-def _headers(text: str) -> dict[str, str]:
-    headers = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        name, colon, value = map(str.strip, line.partition(":"))
-        if name in headers:
-            raise Invalid(f"line {number} repeats an earlier header", field="headers")
-        if name and colon:
-            headers[name] = value
-        elif line.strip():
-            raise Invalid(f"line {number} is not in the form Name: value", field="headers")
-    return headers
