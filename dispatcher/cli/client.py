@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from dispatcher.errors import DispatcherError, Unavailable
+from dispatcher.errors import DispatcherError, Invalid, Unavailable
 from dispatcher.sockets import socket_address
 
 Json = dict[str, Any]
 
 _LARGEST_PAGE = 1000
+_LONGEST_PATH = 8000  # a little more, and the daemon's HTTP parser refuses it without a reason
 
 
 class NotRunning(Unavailable):
@@ -57,6 +58,11 @@ class Client:
         """The answer's JSON. Query values that are None are left out."""
         if given := {name: value for name, value in query.items() if value is not None}:
             path += "?" + urlencode(given, errors="surrogateescape")
+        if len(path) > _LONGEST_PATH:
+            raise Invalid(
+                f"an id or a search value is too long: encoded, the request's path and query "
+                f"have {len(path):,} characters, and the limit is {_LONGEST_PATH:,}"
+            )
         connection = http.client.HTTPConnection("dispatcher")
         connection.sock = self._connect(timeout)
         try:

@@ -66,6 +66,8 @@ def backup(invocation: Invocation, file: Path) -> None:
     """Copy the state, with its secrets, to FILE. The daemon may be running."""
     from dispatcher.admin.backup import back_up
 
+    if file == Path("-"):
+        raise click.UsageError("A backup cannot go to standard output: name a file instead of -.")
     written = back_up(invocation.config, file)
     invocation.show(
         {"file": str(file), "bytes": written},

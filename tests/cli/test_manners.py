@@ -85,6 +85,9 @@ async def test_a_socket_left_by_a_crash_means_not_running(site):
         ("endpoint update wh_1 --concurrency 2 --unset concurrency", "both"),
         ("endpoint rotate wh_1 --grace soon", "duration"),
         ("endpoint replay wh_1 --since 01/02/2026", "not a time"),
+        ("endpoint replay wh_1", "--since"),
+        ("endpoint replay wh_1 --cancel --since 1h", "no other"),
+        ("backup -", "standard output"),
         ("event list --since 3days", "not a time"),
         ("event show", "either"),
         ("delivery list", "either"),
@@ -94,6 +97,20 @@ async def test_a_socket_left_by_a_crash_means_not_running(site):
 async def test_wrong_usage_exits_2_and_names_the_cause(site, words, cause):
     ran = invoke(site, *words.split())
     assert ran.exit_code == 2 and cause in ran.stderr, ran.output
+
+
+async def test_a_bad_header_line_is_named_by_its_number_and_not_quoted(site):
+    words = ["endpoint", "update", "wh_1", "--headers-file", "-"]
+    for lines, problem in (("\nA: 1\r\nhunter2", "line 3 is not"), ("A: 1\rA: hunter2", "line 2")):
+        said = await refusal(site, *words, input=lines, code=2)
+        assert problem in said and "hunter2" not in said
+
+
+async def test_a_value_too_long_to_send_is_called_so(site):
+    await site.start()
+    for words in (("endpoint", "show", "x" * 9000), ("event", "list", "--contains", "é" * 1500)):
+        assert "too long" in await refusal(site, *words)
+    assert "no such" in await refusal(site, "endpoint", "show", "x" * 7980)
 
 
 async def test_ids_cannot_reach_another_route(site, receiver):
