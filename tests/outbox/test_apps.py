@@ -9,7 +9,8 @@ from tests.outbox.support import arrived, examples, query, run_program
 from tests.support.site import until
 from tests.support.tools import require_node_package, require_program
 
-INSERT_SQL, TRIM_SQL = examples("publishing", "sql")
+(INSERT_SQL,) = examples("publishing", "sql")
+(TRIMMING,) = examples("trimming", "python")
 PYTHON, SQLALCHEMY, MODEL, MIGRATION, ATOMIC = examples("publishing", "python")
 (NODE,) = examples("publishing", "js")
 MOMENT, WHOLE_SECOND = "2026-09-09T14:02:11.412Z", "2026-09-09T14:02:11.000Z"
@@ -148,10 +149,12 @@ async def test_the_documented_delete_keeps_the_anchor_and_unread_rows(site, rece
     async def trim_point():
         return (await site.health()).body["trim"]
 
-    point = await until(trim_point)
+    point, documented = await until(trim_point), {}
+    exec(TRIMMING, documented)
+    delete = documented["DELETE"]
     site.publish(data=3)
     with site.app:
-        assert site.app.execute(TRIM_SQL, point | {"token": "of another database"}).rowcount == 0
-        assert site.app.execute(TRIM_SQL, point).rowcount == 2
+        assert site.app.execute(delete, point | {"token": "of another database"}).rowcount == 0
+        assert site.app.execute(delete, point).rowcount == 2
     await site.settle()
     assert arrived(receiver) == [0, 1, 2, 3]
