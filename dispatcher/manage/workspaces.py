@@ -20,9 +20,13 @@ _ERASURE_NOTE = (
     "The daemon holds nothing more of this workspace. Its rows are still in the app's outbox, "
     "where the app can delete them with outboxSql, and in any earlier backup."
 )
-_NOT_COMPACTED = (
-    "state.db is too large or too busy to rewrite now, so its unused space may hold stray copies "
+_TOO_LARGE = (
+    "state.db is too large to rewrite now, so its unused space may hold stray copies "
     "of a few rows; to wipe those, stop the daemon and run `sqlite3 state.db VACUUM`."
+)
+_STILL_READ = (
+    "A long reader of state.db, such as a backup, keeps old pages on disk. The daemon clears them "
+    "once the reader has gone; if it is stopped before then, erase the workspace again."
 )
 
 
@@ -84,8 +88,10 @@ class Workspaces:
                 self._endpoints.drop(lane)
         await engine.chores["purge"].run_to_rest()
         compacted = await engine.store.read_latest(workspaces.compact)
+        notes = [_ERASURE_NOTE] if compacted else [_ERASURE_NOTE, _TOO_LARGE]
         if not await engine.store.empty_wal():
             compacted = False
+            notes.append(_STILL_READ)
             engine.chores["purge"].wake()  # which tries again until the reader has gone
         log.info("workspace erased", workspace=id, endpoints=len(lanes), compacted=compacted)
         return views.Erasure(
@@ -93,7 +99,7 @@ class Workspaces:
             endpoints_removed=len(lanes),
             compacted=compacted,
             outbox_sql=_deleting_rows(id),
-            note=_ERASURE_NOTE if compacted else f"{_ERASURE_NOTE} {_NOT_COMPACTED}",
+            note=" ".join(notes),
         )
 
 

@@ -141,7 +141,7 @@ async def test_an_erasure_says_when_the_file_is_too_large_to_rewrite(live, monke
     await live.settle()
     erased = await live.api("DELETE", PATH)
     assert (erased["compacted"], traces(live, "doomed")) == (False, [])
-    assert "VACUUM" in erased["note"]
+    assert "VACUUM" in erased["note"] and "reader" not in erased["note"]
 
 
 async def test_a_creation_under_way_does_not_undo_an_erasure(live, receiver, monkeypatch):
@@ -178,6 +178,7 @@ async def test_an_erasure_does_not_wait_for_a_reader_and_clears_up_after_it(site
         backup.execute("SELECT count(*) FROM events").fetchall()
         erasure = await asyncio.wait_for(site.api("DELETE", "/api/workspaces/gone"), 30)
         assert not erasure["compacted"] and traces(site, "forget-me")
+        assert "reader" in erasure["note"] and "VACUUM" not in erasure["note"]
         await site.settle()
     await site.advance(MINUTE)
     assert not traces(site, "forget-me")
