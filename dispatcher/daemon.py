@@ -22,6 +22,7 @@ from dispatcher.engine.startup import configured_profiles, raise_file_limit
 from dispatcher.errors import Forbidden, Unavailable
 from dispatcher.manage import Manager
 from dispatcher.manage.access import read_operator_token
+from dispatcher.memory import keep_heap_trimmed
 from dispatcher.sockets import socket_address
 from dispatcher.web.api import api_application
 from dispatcher.web.ops import ops_application
@@ -94,6 +95,7 @@ async def _run(config: Config) -> None:
         systemd.notify("READY=1")
         watchdog = systemd.feed_watchdog(engine.stalled_part)
         await stack.enter_async_context(_alongside(engine, watchdog))
+        await stack.enter_async_context(_alongside(engine, keep_heap_trimmed()))
         await _first_of(engine, asyncio.create_task(signals.get()))
         systemd.notify("STOPPING=1")
         log.info("stopping", in_flight=sum(x.in_flight for x in engine.directory.lanes.values()))
