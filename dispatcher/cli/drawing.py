@@ -62,7 +62,8 @@ def secret(saved: Json) -> None:
 
 def replay_progress(replay: Json) -> str:
     dropped = f"{replay['dropped']} dropped, " if replay["dropped"] else ""
-    counts = f"{replay['queued']} queued, {dropped}{replay['remaining']} still to send"
+    left = "left" if replay["status"] == "cancelled" else "still to send"
+    counts = f"{replay['queued']} queued, {dropped}{replay['remaining']} {left}"
     return f"{replay['status']}: {counts}"
 
 

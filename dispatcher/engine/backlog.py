@@ -19,6 +19,7 @@ _BATCH = 512
 _REPLAY_BATCH = 128
 _REPLAY_BYTES = 128 << 10  # of payloads filtered in a batch, while intake and results wait
 _WAL_RETRY = 5000
+_CLEAR_RETRY = 1000  # for an attempt that ends with no result
 _CLOCK_CHECK = 5000  # deliver_at is wall time, which can jump while a timer runs
 UNDECIDED = -1  # a standing's retry_through, until the attempts before the request are stored
 
@@ -37,6 +38,7 @@ class Backlog:
         self._scheduler, self._recorder = scheduler, recorder
         self._on_scheduled = on_scheduled
         self.to_bring_forward: dict[Lane, None] = {}
+        self.replaying: set[int] = set()  # endpoints whose results may let a cancelling end
 
     async def release_scheduled(self) -> int | None:
         next_at = await self._store.read_latest(queue.next_scheduled)
@@ -76,9 +78,10 @@ class Backlog:
 
     async def search_replays(self) -> int | None:
         keys = await self._store.read_latest(replays.with_work)
+        self.replaying, more = set(keys), False
         for key in keys:
             if lane := self._directory.lanes.get(key):
-                await self.clear_cancelled(lane)
+                more |= await self.clear_cancelled(lane)
             async with self._directory.changing:
                 if lane := self._directory.lanes.get(key):
                     now, wall = self._timeline.now(), self._timeline.clock.wall()
@@ -87,7 +90,9 @@ class Backlog:
                     self._scheduler.offer(lane)
                     if scheduled:
                         self._on_scheduled()
-        return AGAIN if keys else None
+        if more or await self._store.read_latest(replays.any_can_search):
+            return AGAIN
+        return _CLEAR_RETRY if keys else None
 
     async def clear_cancelled(self, lane: Lane) -> bool:
         """One batch of what a cancelled replay has left. True if more can go at once."""

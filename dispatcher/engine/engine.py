@@ -233,6 +233,8 @@ class Engine:
     def _on_stored(self, batch: Batch) -> None:
         if batch.alerts:
             self._on_alerts()
+        if (keys := self.backlog.replaying) and any(x.endpoint.key in keys for x in batch.lanes):
+            self.chores["replays"].wake()
 
 
 @asynccontextmanager

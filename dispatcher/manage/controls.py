@@ -17,6 +17,7 @@ from dispatcher.store.sql import Db, last_id
 
 _GLANCE = 100  # milliseconds between looks at whether a resend is still worth waiting for
 _BREATH = 0.01  # seconds between batches, so that live traffic goes first
+_BATCHES_AWAITED = 16  # of a cancelling, before it is answered
 
 
 class Controls:
@@ -70,12 +71,14 @@ class Controls:
         return await self._endpoints.get(caller, id)
 
     async def cancel_replay(self, caller: Caller, id: str) -> views.Webhook:
-        """Returns once only attempts under way are left. After a restart it goes on by itself."""
+        """What a large one leaves is removed after this returns, even across a restart."""
         engine, lane = self._engine, self._access.lane(caller, id)
         try:
             if not await engine.store.write_synced(replays.cancel, lane.endpoint.key):
                 raise Conflict("no replay is running for this endpoint", code="replay_not_running")
-            while await engine.backlog.clear_cancelled(lane):
+            for _ in range(_BATCHES_AWAITED):
+                if not await engine.backlog.clear_cancelled(lane):
+                    break
                 await asyncio.sleep(_BREATH)
         finally:
             engine.chores["replays"].wake()

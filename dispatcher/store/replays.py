@@ -51,6 +51,10 @@ def with_work(db: Db) -> list[int]:
     return [endpoint for (endpoint,) in db.execute(query).fetchall()]
 
 
+def any_can_search(db: Db) -> bool:
+    return bool(one(db, "SELECT 1 FROM replays WHERE searching AND clearing IS NULL LIMIT 1"))
+
+
 def candidates(db: Db, replay: Replay, workspace_id: str, limit: int) -> list[Candidate]:
     """The next events in the range. One that is lost, or already on its way, is not eligible."""
     state = """(SELECT state FROM deliveries INDEXED BY deliveries_by_event
@@ -115,13 +119,14 @@ def clear(db: Db, endpoint: int, under_way: Sequence[int], limit: int) -> bool:
     spared = set(under_way)
     batch = [each for each in waiting if each not in spared][:limit]
     chosen, ids = "id IN (SELECT value FROM json_each(?))", (as_json(batch),)
-    # One that a resend has tried goes on. The rest end first, which keeps the backlog's counts.
+    # One with a resend, tried or not, goes on. The rest end first, which keeps the counts.
     db.execute(
-        f"""UPDATE deliveries SET state = iif(attempts, {QUEUED}, {FAILED}),
-                                  ended_at = iif(attempts, NULL, 0) WHERE {chosen}""",
+        f"""UPDATE deliveries SET state = iif(attempts OR resend, {QUEUED}, {FAILED}),
+                                  ended_at = iif(attempts OR resend, NULL, 0), replay = NULL
+            WHERE {chosen}""",
         ids,
     )
-    dropped = db.execute(f"DELETE FROM deliveries WHERE {chosen} AND NOT attempts", ids).rowcount
+    dropped = db.execute(f"DELETE FROM deliveries WHERE {chosen} AND ended_at = 0", ids).rowcount
     if replay.clearing == replay.number:
         replay.dropped += dropped
     if len(waiting) == len(batch) < limit:

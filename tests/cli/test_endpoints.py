@@ -116,7 +116,7 @@ async def test_a_replay_takes_relative_times_and_can_be_waited_for(site, receive
     held = await site.command(*replay)
     assert held.code == 1 and "paused" in held.err
     cancelled = await printed(site, "endpoint", "replay", endpoint["id"], "--cancel")
-    assert "Replay cancelled" in cancelled and "0 still to send" in cancelled
+    assert "Replay cancelled" in cancelled and "0 left" in cancelled
     assert (await site.endpoint(endpoint))["pending"] == 0
 
 

@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 import aiohttp
+import pytest
 
 from dispatcher.clock import format_time
 from dispatcher.engine import backlog
@@ -69,6 +70,7 @@ async def test_an_attempt_under_way_ends_and_the_next_replay_is_its_own(site, re
     await receiver.wait_for(1)
 
     assert (await cancel(site, endpoint)).body["pending"] == 1
+    await site.daemon.engine.chores["replays"].run_to_rest()  # it does not spin meanwhile
     await act(site, endpoint, "replay", corrected)
     assert await progress(site, endpoint) == ("running", 0, 0, 0)
     release.set()
@@ -99,7 +101,8 @@ async def test_it_takes_its_own_scheduled_deliveries_and_no_others(site, receive
     assert sorted(data_of(receiver)) == [0, 3]
 
 
-async def test_one_that_only_a_resend_has_tried_is_kept(site, receiver):
+@pytest.mark.parametrize("wait", [MINUTE, 0])
+async def test_one_with_a_resend_made_or_waiting_is_kept(site, receiver, wait):
     receiver.respond = lambda request: 500 if len(receiver.requests) == 2 else 200
     await start_frozen(site)
     site.publish_many(range(3))
@@ -108,7 +111,7 @@ async def test_one_that_only_a_resend_has_tried_is_kept(site, receiver):
     await act(site, endpoint, "replay", ALWAYS)
     await site.settle()
     await site.api("POST", f"/api/deliveries/{(await site.deliveries(endpoint))[0]['id']}/resend")
-    await site.advance(MINUTE)
+    await site.advance(wait)
     assert (await cancel(site, endpoint)).body["pending"] == 1
     await change(site, endpoint, ratePerMinute=None)
     await site.settle()
@@ -133,6 +136,21 @@ async def test_the_search_stops_and_the_deleting_goes_in_batches(site, receiver,
         await site.settle()
     assert sorted(set(left))[:3] == [0, 50, 100]
     assert await site.deliveries(endpoint) == []
+
+
+async def test_a_large_one_is_answered_before_all_of_it_is_gone(site, receiver, monkeypatch):
+    monkeypatch.setattr(backlog, "_BATCH", 2)
+    await site.start()
+    site.publish_many(range(200))
+    await site.settle()
+    endpoint = await site.add_endpoint(receiver, status="paused")
+    await act(site, endpoint, "replay", ALWAYS)
+    await site.settle()
+    assert (await cancel(site, endpoint)).body["replay"]["remaining"] > 0
+    await act(site, endpoint, "resume")
+    await site.settle()
+    assert await progress(site, endpoint) == ("cancelled", 200, 0, 200)
+    assert not receiver.requests
 
 
 async def test_there_must_be_something_to_cancel(site, receiver):
