@@ -30,8 +30,12 @@ class Receipts:
 
     def __init__(self, path: Path) -> None:
         try:
-            with path.open("a+b") as file:
-                file.write(bytes(max(0, _FILE_SIZE - file.tell())))  # so the disk has room for all
+            path.touch(mode=0o600)
+            with path.open("r+b") as file:
+                # Written whole, since on a full disk a hole in a map would kill the process.
+                content = file.read(_FILE_SIZE).ljust(_FILE_SIZE, b"\0")
+                file.seek(0)
+                file.write(content)
                 file.flush()
                 self._ring = mmap.mmap(file.fileno(), _FILE_SIZE)
         except OSError as error:

@@ -1,9 +1,11 @@
 """Results that cannot reach the store, or have not yet."""
 
+import os
 import sqlite3
 import struct
 from contextlib import closing
 
+from dispatcher.store.receipts import Receipts, bare_success
 from tests.delivery.helpers import data_of, retry_after
 from tests.support import hostile
 from tests.support.site import until
@@ -93,3 +95,16 @@ async def test_a_success_is_noted_before_the_next_request_leaves(site, receiver)
     site.publish_many(range(5))
     await site.settle()
     assert noted == [0, 1, 2, 3, 4]
+
+
+def test_a_sparse_receipts_file_gets_its_room_on_disk_and_keeps_its_receipts(tmp_path):
+    path, success = tmp_path / "receipts", bare_success(1, 2, 1, 0, 1000, 5, 200)
+    with closing(Receipts(path)) as receipts:
+        receipts.begin(7)
+        receipts.add(success)
+    whole = path.stat()
+    os.truncate(path, 64)
+    os.truncate(path, whole.st_size)
+    with closing(Receipts(path)) as receipts:
+        assert receipts.left_by(7) == [success]
+        assert path.stat().st_blocks >= whole.st_blocks * 0.9
