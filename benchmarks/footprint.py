@@ -70,7 +70,7 @@ def endurance(minutes="10"):
         ids = stage.add_endpoints(range(160))
         stage.add_endpoints(range(160, 190), "half")
         stage.add_endpoints(range(190, 200), "hang")
-        with stage.app_writing(1000, range(200), each_commit=5):
+        with stage.app_writing(1000, range(200), each_commit=5, most_seconds=70 * int(minutes)):
             for minute in range(1, int(minutes) + 1):
                 for second in range(60):
                     stage.api("GET", f"/api/webhooks/{ids[second]}/deliveries")

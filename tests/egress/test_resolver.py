@@ -166,18 +166,22 @@ async def test_the_second_name_server_stands_in_for_a_silent_first(world, url):
     assert (await world.post(url)).status == 200
 
 
-async def test_names_that_never_resolve_pile_up_no_threads_or_sockets(world, receiver, url):
+async def test_names_that_never_resolve_pile_up_no_threads_or_sockets(
+    world, receiver, url, monkeypatch
+):
+    # Enough names to fill a real channel would flood the name server, and it would drop some.
+    monkeypatch.setattr("dispatcher.egress.channels._NAMES_PER_CHANNEL", 100)
     world.dns.dead.add("*.dead.test")
     await world.post(url)
     threads, descriptors = psutil.Process().num_threads(), world.descriptors()
     attempts = []
-    for n in range(1200):
+    for n in range(120):
         attempts.append(asyncio.create_task(world.post(receiver.url("/", f"{n}.dead.test"))))
-        if n % 40 == 0:
+        if n % 20 == 19:
             await world.until(lambda: (f"{len(attempts) - 1}.dead.test", "A") in world.dns.queries)
     assert (await world.post(url)).status == 200
     assert psutil.Process().num_threads() <= threads
-    assert world.descriptors() < descriptors + 60
+    assert world.descriptors() < descriptors + 30
     await world.egress.close()
     await asyncio.gather(*attempts, return_exceptions=True)
 

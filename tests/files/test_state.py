@@ -70,8 +70,9 @@ async def test_a_corrupt_state_is_refused_with_the_cure(site, state, damage):
 async def test_corruption_that_shows_later_stops_intake_and_not_the_daemon(site, state):
     await site.stop()
     ((page,),) = query(state, "SELECT rootpage FROM sqlite_master WHERE name = 'events_by_id'")
+    ((size,),) = query(state, "PRAGMA page_size")
     with state.open("r+b") as file:
-        os.pwrite(file.fileno(), b"\xa5" * 4096, (page - 1) * 4096)
+        os.pwrite(file.fileno(), b"\xa5" * size, (page - 1) * size)
     engine = (await site.start()).engine
     site.publish(data=3)
     assert "dispatcher backup" in (await wait_for_problem(site, "state_corrupt"))["hint"]
