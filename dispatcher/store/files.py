@@ -30,7 +30,6 @@ def create_state(path: Path, prepare: Callable[[Db], None]) -> None:
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     with closing(connect(draft, "rw")) as db:
-        db.execute("PRAGMA page_size = 8192")  # wastes less room around payloads of a kilobyte
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         _migrate(db)
         prepare(db)
@@ -102,7 +101,7 @@ def open_writer(path: Path) -> Db:
         check_state(db, path)
         db.executescript("""
             PRAGMA journal_mode = WAL;
-            PRAGMA wal_autocheckpoint = 4000;
+            PRAGMA wal_autocheckpoint = 8000;
             PRAGMA journal_size_limit = 50331648;
             PRAGMA cache_size = -8000;
             PRAGMA temp_store = MEMORY;
