@@ -143,6 +143,8 @@ def _interfaces(stage, ids):
         ("portal", "w1"),
     ]
     with stage.app_writing(1000, _LIVE, each_commit=5):
+        first = requests["/api/webhooks"]
+        yield "/api/webhooks, as the load begins", _timed(lambda: get(*first), 200)
         for name, request in requests.items():
             yield name, _timed(lambda request=request: get(*request), 200)
         for words in commands:
