@@ -61,13 +61,14 @@ def _rate(stage):
 
 def scale(history="5000000"):
     with Stage(api=True) as stage:
-        _prepare(stage)
-        yield "an empty store", _rate(stage)
-    with Stage(api=True) as stage:
         ids = _prepare(stage)
         _seed(stage, int(history), days=17)  # so that retention has three days' worth to prune
         _seed(stage, 1_000_000, days=1, held=_HELD)
-        yield f"{int(history):,} in the history, retention running", _rate(stage)
+        for _ in range(3):  # in pairs, since the machine's speed drifts
+            yield f"{int(history):,} in the history, retention running", _rate(stage)
+            with Stage(api=True) as empty:
+                _prepare(empty)
+                yield "an empty store", _rate(empty)
 
         stage.start()
         yield from _interfaces(stage, ids)

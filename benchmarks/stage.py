@@ -176,7 +176,7 @@ class Stage:
 
     def drain(self, attempts):
         """Start on a backlog, and time this many attempts with the intake of their events."""
-        before = self.outside.answered
+        before, handshakes = self.outside.answered, self.outside.handshakes
         self.start()
         began, cpu, first = time.monotonic(), self.cpu_seconds(), self.outside.answered
         wait_until(lambda: self.outside.answered >= before + attempts)
@@ -184,6 +184,6 @@ class Stage:
         return {
             "a second": round(count / (time.monotonic() - began)),
             "CPU µs each": round((self.cpu_seconds() - cpu) / count * 1e6),
-            "handshakes": self.outside.handshakes,
+            "handshakes": self.outside.handshakes - handshakes,
             "MB": round(self.megabytes()),
         }
