@@ -45,9 +45,9 @@ class Store:
             return await self._writer.call(function, *args, **kwargs)
 
     async def read(self, function: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """A read that never holds up deliveries."""
+        """A read that never holds up deliveries. All of its queries see the same commit."""
         with _explained(self.path):
-            return await self._reader.call(function, *args, **kwargs)
+            return await self._reader.call(_in_snapshot, lambda db: function(db, *args, **kwargs))
 
     @asynccontextmanager
     async def side_reader(self) -> AsyncIterator[Database]:
@@ -108,6 +108,12 @@ def _truncate_wal(db: Db) -> bool:
         return not one(db, "PRAGMA wal_checkpoint(TRUNCATE)")
     finally:
         db.execute(f"PRAGMA busy_timeout = {patience}")
+
+
+def _in_snapshot(db: Db, function: Callable[[Db], T]) -> T:
+    db.execute("BEGIN")
+    with db:
+        return function(db)
 
 
 def _transact(db: Db, function: Callable[[Db], T]) -> T:

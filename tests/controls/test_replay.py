@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 from dispatcher.clock import format_time
 from dispatcher.store import events, replays
@@ -89,3 +91,23 @@ async def test_a_filtered_replay_reads_few_large_payloads_in_a_batch(site, recei
     await site.api("POST", f"/api/webhooks/{endpoint['id']}/resume")
     await site.settle()
     assert sorted(each["n"] for each in data_of(receiver)) == [2, 6]
+
+
+async def test_progress_is_read_as_of_one_moment(site, receiver, monkeypatch):
+    """With the counts from before a batch and the search from after it, it would look finished."""
+    await site.start()
+    site.publish()
+    await site.settle()
+    endpoint = await site.add_endpoint(receiver, status="paused")
+    await act(site, endpoint, "replay", {"since": "2000-01-01T00:00:00Z"})
+    await site.settle()
+
+    def commit(searching, count):
+        with closing(sqlite3.connect(site.state / "state.db", timeout=30)) as db, db:
+            db.execute("UPDATE replays SET searching = ?", (searching,))
+            db.execute("UPDATE backlog SET count = ?", (count,))
+
+    commit(searching=True, count=0)
+    of = replays.of
+    monkeypatch.setattr(replays, "of", lambda *a: commit(searching=False, count=1) or of(*a))
+    assert (await site.endpoint(endpoint))["replay"]["status"] == "running"
