@@ -8,7 +8,7 @@ from dispatcher.engine.health import Health
 from dispatcher.errors import Unavailable
 
 AGAIN = 0
-_BREATH = 0.01  # between the batches of a long job, so that live traffic goes first
+BREATH = 0.01  # seconds between the batches of a long job, so that live traffic goes first
 _AFTER_FAULT = 1.0
 
 
@@ -41,7 +41,7 @@ class Chore:
                 continue
             self._health.clear(self.name)
             if wait == AGAIN:
-                await asyncio.sleep(_BREATH)
+                await asyncio.sleep(BREATH)
                 continue
             timer = None if wait is None else self._clock.call_later(wait, self.wake)
             if not self._woken.is_set():

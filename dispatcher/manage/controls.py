@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from dispatcher.engine.chore import BREATH
 from dispatcher.engine.engine import Engine
 from dispatcher.engine.lane import Lane
 from dispatcher.errors import Conflict, Invalid
@@ -16,7 +17,6 @@ from dispatcher.store.replays import Replay
 from dispatcher.store.sql import Db, last_id
 
 _GLANCE = 100  # milliseconds between looks at whether a resend is still worth waiting for
-_BREATH = 0.01  # seconds between batches, so that live traffic goes first
 _BATCHES_AWAITED = 16  # of a cancelling, before it is answered
 
 
@@ -79,7 +79,7 @@ class Controls:
             for _ in range(_BATCHES_AWAITED):
                 if not await engine.backlog.clear_cancelled(lane):
                     break
-                await asyncio.sleep(_BREATH)
+                await asyncio.sleep(BREATH)
         finally:
             engine.chores["replays"].wake()
         await engine.recorder.flush_synced()

@@ -45,7 +45,7 @@ PROFILE = {
 }
 SHORTER_PAUSES = {
     "dispatcher.engine.recorder._GATHER": 0.002,
-    "dispatcher.engine.chore._BREATH": 0,
+    "dispatcher.engine.chore.BREATH": 0,
     "dispatcher.engine.sender._PROBE_SECONDS": 0.005,
 }
 
